@@ -11,9 +11,9 @@ TRICKLE = 1 / 16  # of its loss goes on all the time, so that replies are also l
 
 
 class Link(socketserver.ThreadingTCPServer):
-    """Leads from a port of 127.0.0.2 to the same port of 127.0.0.1."""
+    """Leads from a port of `HOST` to the same port of 127.0.0.1."""
 
-    HOST = "127.0.0.2"
+    HOST = "127.0.0.3"  # Slurm's set-up gives loopback 127.0.0.2, and MinIO listens on all of its addresses
     daemon_threads = allow_reuse_address = True
     request_queue_size = 128
 
