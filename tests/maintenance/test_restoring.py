@@ -71,6 +71,20 @@ def test_an_optuna_program_in_a_restore_forgets_what_the_backup_lacks(folder, ws
         assert [each.value for each in study.trials] == [5]
 
 
+def test_an_optuna_program_is_told_when_a_restore_takes_the_trial_that_it_has_just_ended(
+    folder, ws, tmp_path, monkeypatch
+):
+    study = compat.create_study(study_name="s", workspace=ws, sampler=optuna.samplers.RandomSampler())
+    back_up(ws._session.backend, tmp_path / "copy")
+    study.tell(trial := study.ask(), 1)
+    with covey.connect(tmp_path / "copy") as copy, monkeypatch.context() as patches:
+        copy.pool("work begins").submit([1])
+        patches.setattr(ws._session, "backend", copy._session.backend)
+        assert study.trials == []
+        with pytest.raises(covey.Conflict, match="restored from a backup"):
+            study._storage.get_trial(trial._trial_id)  # as `optimize` does for its callbacks
+
+
 def test_an_actor_does_not_take_forgotten_weights_for_a_new_version_of_their_number(folder, ws, tmp_path, monkeypatch):
     actor = ws.exchange("rl", capacity=1)
     actor.publish({"w": np.zeros(1)})

@@ -76,7 +76,7 @@ class Storage(BaseStorage, ForkAware):
 
     def after_fork_in_child(self) -> None:
         self._lock = threading.RLock()
-        self._started: set[int] = set()
+        self._started: dict[int, int] = {}  # the study of each trial that was started here
         self._ahead: dict[int, int] = {}  # by study, the trial that was started as the one before it ended
 
     def create_new_study(
@@ -285,6 +285,8 @@ class Storage(BaseStorage, ForkAware):
     def _replica_of(self, trial_id: int) -> Replica:
         if hold := self.holds.get(trial_id):
             return self._replica(hold.study_id)
+        if trial_id in self._started:  # even if a restore has taken it, which its replica will say
+            return self._replica(self._started[trial_id])
         with self._lock:
             for replica in self._replicas.values():
                 if trial_id in replica.numbers:
@@ -324,7 +326,7 @@ class Storage(BaseStorage, ForkAware):
         return self._hold(started, Hold(request.run_id, started.fence, request.by_hand, request.code))
 
     def _hold(self, started: optuna_ops.Started, hold: Hold) -> int:
-        self._started.add(started.task)
+        self._started[started.task] = hold.study_id
         self.holds[started.task] = hold
         if started.blank:
             number, start = started.blank
