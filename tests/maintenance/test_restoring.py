@@ -95,3 +95,39 @@ def test_an_actor_does_not_take_forgotten_weights_for_a_new_version_of_their_num
         assert copy.exchange("rl").publish({"w": np.full(1, 5.0)}) == 2
         patches.setattr(ws._session, "backend", copy._session.backend)
         assert actor.latest().weights["w"] == [5]
+
+
+@pytest.mark.parametrize("republished", [0, 2])
+def test_an_actor_hears_that_a_restore_has_undone_its_version(folder, ws, tmp_path, monkeypatch, caplog, republished):
+    learner, actor, idle = ws.exchange("rl", capacity=9), ws.exchange("rl"), ws.exchange("rl")
+    learner.publish({"w": np.zeros(1)})
+    idle.policy()
+    back_up(ws._session.backend, tmp_path / "copy")
+    assert [learner.publish({"w": np.ones(1)}) for _ in range(2)] == [2, 3]
+    actor.policy()
+    with covey.connect(tmp_path / "copy") as copy, monkeypatch.context() as patches:
+        for _ in range(republished):
+            copy.exchange("rl").publish({"w": np.full(1, 5.0)})
+        patches.setattr(ws._session, "backend", copy._session.backend)
+        assert [actor.submit(["game"], version) for version in (1, 2, 3)] == [True, False, False]
+        with pytest.raises(covey.Timeout):
+            idle.latest(newer_than=1 + republished, timeout=0)
+        assert idle.latest().version == 1 + republished
+        assert "restored" not in caplog.text  # its version is in the backup
+
+        policy = actor.latest(newer_than=3, timeout=0)
+        assert (policy.version, policy.weights["w"][0]) == (1 + republished, 5 if republished else 0)
+        assert actor.submit(["game"], actor.policy().version)
+        assert caplog.text.count("restored from a backup that lacks version 3") == 1
+
+
+def test_a_learner_does_not_take_anothers_version_for_its_own_forgotten_one(folder, ws, tmp_path, monkeypatch):
+    learner = ws.exchange("rl", capacity=1)
+    back_up(ws._session.backend, tmp_path / "copy")
+    assert learner.publish({"w": np.ones(1)}) == 1
+    with covey.connect(tmp_path / "copy") as copy, monkeypatch.context() as patches:
+        assert copy.exchange("rl").publish({"w": np.full(1, 5.0)}) == 1
+        patches.setattr(ws._session, "backend", copy._session.backend)
+        with pytest.raises(covey.LeaseLost, match="another learner has published a version 1 of its own"):
+            learner.publish({"w": np.ones(1)})
+        assert learner.publish(learner.latest().weights) == 2

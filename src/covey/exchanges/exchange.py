@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex
 
 from msgspec.structs import replace
 
-from covey.client.session import Session, checked_timeout
+from covey.client.session import Session, checked_timeout, log
 from covey.client.time_limit import TimeLimit
 from covey.client.value_store import ValueStore, export, naming_loss
 from covey.core import metrics, restores, runs
@@ -101,7 +101,7 @@ class Exchange(ReplayCalls):
     def restore(self) -> Any:
         """The last checkpoint that was published, or None."""
         status = self._session.call(runs.status, runs.Named(self.name, KIND), patient=True)
-        self._publisher.seen = status.counts["version"]
+        self._publisher.note_read(status.counts["version"])
         find = partial(self._session.call, versions_ops.restore, RunRequest(self.name), patient=True)
         return TimeLimit(None).fetch(self._session, self.name, find, ValueStore.get)
 
@@ -109,7 +109,7 @@ class Exchange(ReplayCalls):
         """The newest version of the weights, once there is one.
 
         Args:
-            newer_than: Wait for a version after this one.
+            newer_than: Wait for a version after this one, unless a restore from a backup has undone it.
             timeout: The seconds to wait. None waits for ever.
 
         Raises:
@@ -117,6 +117,7 @@ class Exchange(ReplayCalls):
             Timeout: No such version came in time.
         """
         request = checked(versions_ops.Latest, run=self.name, newer_than=0 if newer_than is None else newer_than)
+        request.seen = self._downloader.seen_from(request.newer_than) if request.newer_than else None
         return self._newest(request, TimeLimit(timeout))
 
     def policy(self, timeout: float | None = None) -> Policy:
@@ -132,8 +133,9 @@ class Exchange(ReplayCalls):
         """
         find = partial(self._find, version)
         policy = Policy(TimeLimit(None).fetch(self._session, self.name, find, self._downloader.fetch))
-        if self._publisher.seen is None or not isinstance(version, str):  # a pin is an opponent, not its own model
-            self._publisher.seen = max(policy.version, self._publisher.seen or 0)
+        seen, is_opponent = self._publisher.seen, isinstance(version, str)
+        if seen is None or (policy.version >= seen and not is_opponent):
+            self._publisher.note_read(policy.version)
         return policy
 
     def pin(self, version: SupportsIndex, name: str) -> None:
@@ -230,6 +232,7 @@ class Exchange(ReplayCalls):
         """
         time_limit, listed = TimeLimit(timeout), checked_items(items, allow_pickle=self._session.allow_pickle)
         request = checked(buffer_ops.Submit, run=self.name, version=version, parcels=[], tell=True)
+        request.seen = self._downloader.seen_from(request.version)
 
         def upload(store: ValueStore) -> buffer_ops.Fate | None:
             request.parcels = pack(store, listed, allow_pickle=self._session.allow_pickle)
@@ -379,7 +382,7 @@ class Exchange(ReplayCalls):
             request.known = known.key if known else None
             found = self._session.wait(versions_ops.latest, request, time_limit.left)
             # After a restore, a version's number may stand for other weights.
-            is_void = known and restores.lies_between(known.revision, found.revision)
+            is_void = known and restores.lies_between(known.seen.revision, found.revision)
             if known and found.weights is None and (is_void or not known.reclaim()):
                 request.known = None
                 return self._session.wait(versions_ops.latest, request, time_limit.left)
@@ -389,5 +392,11 @@ class Exchange(ReplayCalls):
             return known if known and version.weights is None else self._downloader.fetch(store, version)
 
         self._downloader.newest = newest = time_limit.fetch(self._session, self.name, find, download)
-        self._publisher.seen = newest.key[1]
+        self._publisher.note_read(newest.key[1])
+        if known and newest.undoes(known):
+            log.warning(
+                "%r was restored from a backup that lacks version %d; load the weights of this version %d, "
+                "even if its number is not higher",
+                *(self.name, known.key[1], newest.key[1]),
+            )
         return Policy(newest)

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec import Struct
 
 from covey.client.value_store import ValueStore, digest_of, naming_loss
+from covey.core import restores
 from covey.core.blobs import Stored
+from covey.exchanges.ops.state import Seen
 from covey.exchanges.ops.versions import Version
 
 if TYPE_CHECKING:
@@ -20,6 +22,11 @@ class Downloader:
     def __init__(self) -> None:
         self.newest: Download | None = None
         self._base: tuple[Stored, Base] | None = None
+
+    def seen_from(self, version: int) -> Seen | None:
+        """The reading that a version's number goes back to, unless the caller has it from elsewhere."""
+        newest = self.newest
+        return newest.seen if newest and version <= newest.key[1] else None
 
     def fetch(self, store: ValueStore, version: Version) -> "Download":
         return Download.fetch(store, version, self._base_in(store, version.base) if version.base else None)
@@ -38,7 +45,7 @@ class Download:
 
     def __init__(self, version: Version, stored: Stored, file: memoryview, meta: Any, base: "Base | None") -> None:
         self.key = (version.run_id, version.version)
-        self.revision = version.revision
+        self.seen = Seen(version.run_id, version.revision, version.published)
         self.meta = meta
         self.base = base
         self._stored = stored
@@ -52,6 +59,12 @@ class Download:
         with naming_loss(f"version {version.version}"):
             meta = store.get(version.meta)
             return cls(version, version.weights, store.fetch(version.weights), meta, base)
+
+    def undoes(self, earlier: "Download") -> bool:
+        """Whether it shows that a restore has undone a version that was read before."""
+        is_restored = restores.lies_between(earlier.seen.revision, self.seen.revision)
+        is_other = self.seen.published != earlier.seen.published
+        return is_restored and is_other and self.key[0] == earlier.key[0] and self.key[1] <= earlier.key[1]
 
     def lend(self) -> memoryview:
         """The file, for one policy's arrays. The first takes it without a copy, unless it was `reclaim`ed before."""

@@ -23,6 +23,7 @@ class Publisher:
 
     def __init__(self, session: Session, run: str) -> None:
         self.seen: int | None = None  # the version that the handle last published or read
+        self._own: tuple[str, int] | None = None  # the lease and that version, if it was published and not read
         self._session = session
         self._run = run
         self._frozen: Frozen | None = None
@@ -38,6 +39,9 @@ class Publisher:
             if (current := self._look_up()) == known:
                 raise
             return self._publish(current, weights, meta, checkpoint, fields)
+
+    def note_read(self, version: int) -> None:
+        self.seen, self._own = version, None
 
     def _look_up(self) -> Frozen:
         frozen = self._session.call(frozen_ops.frozen, RunRequest(self._run), patient=True)
@@ -63,6 +67,7 @@ class Publisher:
                 checkpoint=None if checkpoint is None else store.put(checkpoint, "checkpoint"),
                 weights=store.put_parts(file),
                 after=self.seen,
+                is_own=self._own == (self._session.lease, self.seen),
                 **{name: field(store) if callable(field) else field for name, field in fields.items()},
             )
             if base and is_first:
@@ -71,6 +76,7 @@ class Publisher:
             elif frozen.patterns:
                 request.frozen = Frozen(frozen.run_id, frozen.patterns)
             self.seen = version = self._session.call(versions_ops.publish, request, patient=True)
+            self._own = request.lease, version
         if base and is_first:
             self._frozen = None
         return version

@@ -11,7 +11,7 @@ from covey.core.operations import Id, Key, Name, Pending, Role, Row, RunRequest,
 from covey.core.runs import Run
 from covey.errors import Denied, Invalid, LeaseLost
 from covey.exchanges import rules
-from covey.exchanges.ops.state import KIND, State
+from covey.exchanges.ops.state import KIND, Seen, State
 from covey.exchanges.rules import Count
 from covey.pools.messages import KIND as POOL
 from covey.pools.messages import Outcome, Verdict
@@ -37,6 +37,7 @@ class Submit(RunRequest):
     parcels: Annotated[list[Parcel], Meta(max_length=MOST_PARCELS)]
     completes: Completion | None = None
     tell: bool = False  # answer with what became of the items
+    seen: Seen | None = None
 
 
 Fate = Literal["kept", "stale", "refused"]  # refused: the task is no longer the caller's
@@ -86,7 +87,10 @@ def _admit(tx: Transaction, exchange: State, request: Submit) -> tuple[int | Non
     """The items' basis, or None if they are stale, and their number. Fresh ones wait for room."""
     exchange.require_queue()
     exchange.run.refuse_if_stopped()
-    basis, size = _basis(tx, exchange, request.version), sum(parcel.size for parcel in request.parcels)
+    size = sum(parcel.size for parcel in request.parcels)
+    if exchange.has_undone(request.version, request.seen):
+        return None, size
+    basis = _basis(tx, exchange, request.version)
     if size and basis < rules.oldest_fresh_basis(exchange.settings, exchange.ledger):
         return None, size
     if size and (reason := rules.submission_waits_for(exchange.settings, exchange.ledger)):

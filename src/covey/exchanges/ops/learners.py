@@ -21,6 +21,16 @@ def note_lapse(tx: Transaction, event: leases.Lapsed) -> None:
     )
 
 
+def require_authorship(tx: Transaction, run: Run, lease: str, version: int) -> None:
+    """Raise `LeaseLost` if the number of a version that was published under this lease has gone to another's."""
+    sql = "SELECT 1 FROM exchange_versions WHERE run_id = :run_id AND version = :version AND publisher != :lease"
+    if tx.scalar(sql, run_id=run.id, version=version, lease=lease):
+        raise LeaseLost(
+            f"{run.name!r} was restored from a backup or made anew, and another learner has published a version "
+            f"{version} of its own; to carry on, load `latest()` and `restore()` again"
+        )
+
+
 def require_standing(tx: Transaction, run: Run, lease: str, seen: int | None, newest: int) -> None:
     """Raise `LeaseLost` if the lease has lapsed since it last published, and another has published after `seen`."""
     key = {"lease": lease, "run_id": run.id}

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import msgspec
 
-from covey.core import leases, runs
-from covey.core.operations import Key, Role, RunRequest, Transaction, operation
+from covey.core import leases, restores, runs
+from covey.core.operations import Id, Key, Role, RunRequest, Transaction, operation
 from covey.core.runs import Run, RunState
 from covey.errors import Invalid
 from covey.exchanges.ops import learners
@@ -21,6 +21,14 @@ _UPDATE = f"UPDATE exchange_ledgers SET {', '.join(f'{name} = :{name}' for name 
 _INSERT = f"""INSERT INTO exchange_ledgers (run_id, {", ".join(_FIELDS)})
               VALUES (:run_id, {", ".join(f":{name}" for name in _FIELDS)}) ON CONFLICT (run_id) DO NOTHING"""
 _decode_settings = msgspec.json.Decoder(Settings).decode
+
+
+class Seen(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The newest version that a caller has read. After a restore, its number may go to other weights."""
+
+    run_id: Id
+    revision: Id  # the run's, at the reading
+    published: float
 
 
 class State(RunState):
@@ -42,6 +50,16 @@ class State(RunState):
         if not self.settings.replay:
             raise Invalid(f"{self.run.name!r} is a queue: use submit and drain, or create an exchange with replay=N")
         return self.settings.replay
+
+    def has_undone(self, version: int, seen: Seen | None) -> bool:
+        """Whether a restore has undone the version that a caller knows by this number, up to the one `seen`."""
+        if not (version and seen and seen.run_id == self.run.id):
+            return False
+        if not restores.lies_between(seen.revision, self.run.revision):
+            return False
+        sql = "SELECT published FROM exchange_versions WHERE run_id = :run_id AND version = :version"
+        published: float | None = self.tx.scalar(sql, run_id=self.run.id, version=version)
+        return published is None or published > seen.published
 
     @classmethod
     def create(cls, tx: Transaction, name: str, settings: Settings) -> Self:

@@ -15,7 +15,7 @@ from covey.exchanges.ops import frozen as frozen_ops
 from covey.exchanges.ops import learners, members
 from covey.exchanges.ops import replay as replay_ops
 from covey.exchanges.ops.frozen import Frozen
-from covey.exchanges.ops.state import KIND, State
+from covey.exchanges.ops.state import KIND, Seen, State
 from covey.wording.words import closest
 
 PAGE = 100  # versions, each with 64 KiB of meta at most
@@ -31,6 +31,7 @@ class Publish(RunRequest):
     after: Id | None = None  # the version last published or read; after a lapse, refuse if another has published since
     frozen: Frozen | None = None  # what was left out of `weights`
     learned: replay_ops.Learned | None = None  # from a learner that samples
+    is_own: bool = False  # `after` was published under this lease
 
 
 class Latest(RunRequest):
@@ -38,6 +39,7 @@ class Latest(RunRequest):
     to_play: bool = False  # also wait until an actor may play
     known: tuple[Id, Id] | None = None  # the run's id and the version that the caller has already
     with_base: bool = False  # the caller adds the frozen entries to the weights
+    seen: Seen | None = None  # if a restore has undone version `newer_than`, any version will do
 
 
 class Get(RunRequest):
@@ -68,6 +70,7 @@ class Version(Struct):
     meta: Stored | None = None
     base: Stored | None = None  # the frozen entries
     revision: int = 0  # the run's
+    published: float = 0.0  # with the weights
 
 
 @operation("exchange.publish", Role.ADMIN)
@@ -75,6 +78,8 @@ def publish(tx: Transaction, request: Publish) -> int:
     """Store the next version, and answer with its number."""
     leases.require(tx, request.lease)
     with State.changing(tx, request.run) as exchange:
+        if request.is_own:
+            learners.require_authorship(tx, exchange.run, request.lease, request.after or 0)
         learners.require_standing(tx, exchange.run, request.lease, request.after, exchange.ledger.version)
         frozen_ops.accept(tx, exchange, request.frozen)
         if request.batch is not None:
@@ -146,7 +151,9 @@ def latest(tx: Transaction, request: Latest) -> Version:
         exchange.run.refuse_if_stopped()
         if reason := rules.policy_waits_for(exchange.settings, ledger):
             raise Pending(f"{reason} in {run.name!r}")
-    if ledger.version <= request.newer_than:
+    if ledger.version <= request.newer_than and not (
+        ledger.version and exchange.has_undone(request.newer_than, request.seen)
+    ):
         wanted = f"a version after {request.newer_than}" if request.newer_than else "the first weights"
         raise Pending(f"the learner to publish {wanted} in {run.name!r}")
     if request.known == (run.id, ledger.version):
@@ -167,7 +174,7 @@ def _read(tx: Transaction, exchange: State, version: int, *, with_base: bool) ->
     row = _kept(tx, exchange, version)
     weights, meta = Stored(row.weights, row.weights_blob), Stored.of(row.meta, row.meta_blob)
     base = frozen_ops.entries(tx, exchange, with_base=with_base)
-    return Version(exchange.run.id, version, weights, meta, base, exchange.run.revision)
+    return Version(exchange.run.id, version, weights, meta, base, exchange.run.revision, row.published)
 
 
 def _kept(tx: Transaction, exchange: State, version: int) -> Row:
@@ -175,7 +182,7 @@ def _kept(tx: Transaction, exchange: State, version: int) -> Row:
     if not newest:
         raise NotFound(f"{name!r} has no weights yet")
     row = tx.one(
-        """SELECT weights, weights_blob, meta, meta_blob FROM exchange_versions
+        """SELECT weights, weights_blob, meta, meta_blob, published FROM exchange_versions
             WHERE run_id = :run_id AND version = :version AND weights IS NOT NULL""",
         run_id=exchange.run.id,
         version=version,
