@@ -6,7 +6,7 @@ import re
 HARDWARE = ("cpus", "memory", "gpus")
 SLACK = 1 + 1e-9  # so that ten tenths make no more than one
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?(?:e\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d+(?:\.\d+)?(?:e\+?\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 def size_in_bytes(size: object) -> int | None:
@@ -15,4 +15,4 @@ def size_in_bytes(size: object) -> int | None:
         return None
     number, prefix, binary = found.groups("")
     unit: int = (1024 if binary else 1000) ** " kmgt".index(prefix.lower() or " ")
-    return math.ceil(float(number) * unit)
+    return math.ceil(count) if math.isfinite(count := float(number) * unit) else None

@@ -15,6 +15,9 @@ from covey.errors import Invalid
 
 LARGEST_FILE = 1 << 20  # bytes, of a file that is read whole
 
+# What the parser raises, without a line, for such faults as a tag that does not fit its value.
+MISFITS = (ValueError, TypeError, LookupError, OverflowError, AssertionError)
+
 _LEADING_ZERO = re.compile(r"[-+]?0[0-9_]+")
 # In text copied from a web page. YAML would take it for part of a word.
 _NO_BREAK_SPACE = re.compile(r"[ -]*(?:[\w.]+:)? *\xa0")
@@ -92,7 +95,7 @@ def explaining_errors(name: str) -> Iterator[None]:
         raise Invalid(f"{name}: a value is nested too deeply, or contains itself") from None
     except Invalid:
         raise
-    except (ValueError, TypeError, KeyError, AssertionError) as error:  # a tag that does not fit its value, say
+    except MISFITS as error:
         raise Invalid(f"{name}: not valid YAML: {error}") from None
 
 

@@ -131,11 +131,13 @@ class Range(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def to_unit(self, value: float) -> float:
         """Where `value` lies in the unit interval: the inverse of `from_unit`."""
         start, end = self._edges
-        return 0.5 if start == end else min(max((self._position(value) - start) / (end - start), 0.0), 1.0)
+        width = end / 2 - start / 2  # in halves, since the whole may be too wide for a float
+        return min(max((self._position(value) / 2 - start / 2) / width, 0.0), 1.0) if width else 0.5
 
     def accept(self, value: Any) -> int | float:
         """`value` as this parameter's type. Raises `ValueError` if it is not one of its values."""
-        if isinstance(value, bool) or not isinstance(value, int | float) or not self.low <= value <= self.high:
+        low, high = (float(self.low), float(self.high)) if self.type == "float" else (self.low, self.high)
+        if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
             raise ValueError(f"is not a number from {self.low} to {self.high}")
         if not math.isclose(nearest := self.nearest(value), value, rel_tol=1e-9, abs_tol=1e-9 * (self.stride or 0)):
             raise ValueError(f"is not a whole number of steps of {self.stride} above {self.low}")
@@ -149,10 +151,14 @@ class Range(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             raise ValueError(f"has a low of {self.low}, which is above its high of {self.high}")
         if self.type == "int" and any(n != int(n) for n in (self.low, self.high, self.step or 1)):
             raise ValueError("is an int, so its low, high and step must be whole numbers")
+        if self.type == "int" and not all(-(2**63) <= n < 2**63 for n in (self.low, self.high, self.step or 1)):
+            raise ValueError("is an int, so its low, high and step must fit into 64 bits")
         if self.log and self.low <= 0:
             raise ValueError("is on a log scale, so its low must be above 0")
         if any(n is not None and n <= 0 for n in (self.step, self.std)):
             raise ValueError("needs its step and std to be above 0")
+        if self.step and not math.isfinite((self.high - self.low + self.step) / self.step):
+            raise ValueError("has more steps than can be counted")
         if self.distribution != "normal" and (self.mean is not None or self.std is not None):
             raise ValueError("has a mean or std, which needs `distribution: normal`")
         if self.mean is not None and not self.low <= self.mean <= self.high:
@@ -170,8 +176,8 @@ class Range(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         if self.distribution != "normal" or self.low == self.high:
             return None
         low, high = self._scaled(self.low), self._scaled(self.high)
-        centre = (low + high) / 2 if self.mean is None else self._scaled(self.mean)
-        return NormalDist(centre, self.std or (high - low) / 6)
+        centre = low / 2 + high / 2 if self.mean is None else self._scaled(self.mean)
+        return NormalDist(centre, std) if (std := self.std or (high / 2 - low / 2) / 3) else None
 
     @cached_property
     def _edges(self) -> tuple[float, float]:
@@ -180,7 +186,7 @@ class Range(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             return self._position(self.low), self._position(self.high)
         first = self.low - self.stride / 2
         if self.log:
-            first = max(first, self.low / 2)
+            first = max(first, self.low / 2 or self.low)
         return self._position(first), self._position(self.at(self.size - 1) + self.stride / 2)
 
 

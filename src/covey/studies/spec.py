@@ -218,7 +218,7 @@ def _collect(given: object) -> Collect:
     for pattern in collect.patterns:
         try:
             compiled = re.compile(pattern)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise Invalid(f"collect.patterns: {pattern!r} is not a regular expression: {error}") from None
         if compiled.groups < 2 and not compiled.groupindex:
             raise Invalid(

@@ -36,6 +36,10 @@ class Reply:
         self.pieces: list[bytes] = []
         self.has_head = self.is_complete = False
 
+    def on_message_begin(self) -> None:
+        if self.is_complete:
+            raise ValueError("a second reply to one request")
+
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.lower()] = value
 

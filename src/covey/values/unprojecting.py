@@ -24,7 +24,7 @@ def unproject(document: str, unknown: object) -> Any:
             return {_ESCAPED.sub(lambda code: chr(int(code[1], 16)), name): read(each) for name, each in node.items()}
         if isinstance(node, list):
             return list(map(read, node))
-        with suppress(ArithmeticError, LookupError, TypeError, ValueError):
+        with suppress(ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             return _scalar(node)
         return unknown
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ruamel.yaml.docinfo import DocInfo
 from ruamel.yaml.events import SequenceEndEvent, SequenceStartEvent, StreamEndEvent
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
@@ -30,6 +31,7 @@ def read(source: Source) -> Located:
 def _documents(source: Source) -> Located:
     """Builds one task at a time from the parser's events, where `load` would hold the whole file."""
     yaml = yaml_text.reader()
+    yaml.doc_infos.append(DocInfo())  # where the parser notes a directive, such as `%YAML 1.2`
     constructor, parser = yaml.get_constructor_parser(_Stream(source))
 
     def next_value() -> tuple[int, Any]:
@@ -39,7 +41,7 @@ def _documents(source: Source) -> Located:
             raise source.fault(line, "the task is too large, once its aliases are written out")
         try:
             return line, constructor.construct_document(node)
-        except (ValueError, TypeError, KeyError) as error:  # these come without a line
+        except yaml_text.MISFITS as error:
             raise source.fault(line, f"not valid YAML: {error}") from None
 
     parser.get_event()  # the stream's start
