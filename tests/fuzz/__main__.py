@@ -4,11 +4,13 @@ What it learns stays in `.fuzz/`, and so does each input that breaks a target. A
 """
 
 import argparse
+import logging
 import random
 import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -18,7 +20,14 @@ import psutil
 with atheris.instrument_imports(include=["covey"]):
     from tests.fuzz.targets import TARGETS
 
-    __import__("covey.values.pandas_kinds")  # loaded on first use otherwise, and so without coverage
+    # These are loaded on first use otherwise, and so without coverage.
+    for lazy in (
+        "values.pandas_kinds",
+        "cli.taskfiles.yaml_files",
+        "compat.katib.experiment",
+        "compat.katib.study_config",
+    ):
+        __import__(f"covey.{lazy}")
 
 from tests.fuzz.mutating import OPENERS, graft
 from tests.fuzz.seeds import SEEDS
@@ -30,8 +39,10 @@ SECONDS_AN_INPUT = 20
 
 def fuzz(name, seconds):
     """Never returns: libFuzzer ends the process."""
+    logging.disable(logging.WARNING)
     corpus = HOME / name
     corpus.mkdir(parents=True, exist_ok=True)
+    tempfile.tempdir = str(HOME.absolute())  # since nothing is cleared away when libFuzzer ends the process
     for number, seed in enumerate(SEEDS[name]):
         (corpus / f"seed-{number}").write_bytes(seed)
         TARGETS[name](seed)  # so that all is imported before the memory is measured

@@ -7,9 +7,11 @@ from functools import cache
 import msgspec
 
 from tests.fuzz.seeds import SEEDS
-from tests.fuzz.targets import framed
+from tests.fuzz.targets.messages import messages, upload
+from tests.fuzz.targets.stored import framed
 
 _EDGES = [None, True, 0, 1, -1, 10**9, 2**31, 2**63 - 1, -(2**63), 1e308, float("nan"), "", "\0", "9" * 12, [], {}]
+_EDGES += [-1e308, 5e-324, 1e-9, 0.5, float("inf"), "1e999", "nan", "-1"]
 
 
 def _split_framed(data):
@@ -35,12 +37,25 @@ def _open_weights(data):
     return [header, nesting], close
 
 
+def _open_message(data):
+    if messages.chosen(data) is not upload:
+        return None, None
+    tree, close = _open_weights(data[1:])
+    return tree, lambda tree: data[:1] + close(tree)
+
+
 def _open_json(data):
     return json.loads(data), lambda tree: json.dumps(tree).encode()
 
 
 # Each gives an input's tree, and the function that turns a tree into an input again.
-OPENERS = {"values": _open_value, "weights": _open_weights, "where": _open_json}
+OPENERS = {
+    "values": _open_value,
+    "weights": _open_weights,
+    "where": _open_json,
+    "specs": _open_json,
+    "messages": _open_message,
+}
 
 
 def graft(name, data, random, mutate_bytes):

@@ -6,11 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from covey.cli.taskfiles import TaskFile
+from covey.core import yaml_text
 from covey.errors import Invalid
+from covey.pools import needs
+from covey.studies.spec import parse_spec
 from covey.values import decode, encode, plain
+from covey.values.unprojecting import unproject
 from covey.values.weights import decode_weights
 from tests.fuzz.seeds import SEEDS
-from tests.fuzz.targets import TARGETS, framed
+from tests.fuzz.targets import TARGETS
+from tests.fuzz.targets.stored import framed
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -61,3 +67,59 @@ def test_damage_is_reported_even_if_the_damaged_part_cannot_be_printed():
     assert word in index
     with pytest.raises(Invalid, match="damaged: KeyError"):
         decode(framed(index[:1], index[9:].replace(word, unprintable[9:])))
+
+
+def spec_with(parameter=1, **fields):
+    return {"objective": {"metric": "loss", "direction": "minimize"}, "parameters": {"x": parameter}, **fields}
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        {"low": -1e308, "high": 1e308},
+        {"low": -1e308, "high": 1e308, "distribution": "normal"},
+        {"low": 0, "high": 2**63 - 1},
+        {"low": 0, "high": 5e-324, "distribution": "normal"},
+        {"low": 5e-324, "high": 1, "step": 0.1, "log": True},
+    ],
+)
+def test_a_range_at_the_edge_of_what_floats_hold_still_gives_its_own_points(bounds):
+    spec = spec_with({"type": "float", **bounds})
+    parse_spec(spec)
+    TARGETS["specs"](json.dumps(spec).encode())
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        (spec_with({"type": "int", "low": 1, "high": 1e30}), "must fit into 64 bits"),
+        (spec_with({"type": "float", "low": 0, "high": 1, "step": 5e-324}), "more steps than can be counted"),
+        (spec_with(collect={"patterns": ["(a)(b){99999999999}"]}), "not a regular expression"),
+    ],
+)
+def test_a_number_too_large_for_a_spec_is_named(spec, cause):
+    with pytest.raises(Invalid, match=cause):
+        parse_spec(spec)
+
+
+def test_a_size_can_be_given_as_it_is_shown_but_must_be_finite():
+    assert needs.checked_amounts({"memory": needs.in_words({"memory": 2e13})[7:]}, "needs") == {"memory": 2e13}
+    with pytest.raises(Invalid, match="a size such as"):
+        needs.checked_amounts({"memory": "1e999G"}, "needs")
+
+
+def test_a_task_file_may_name_its_version_of_yaml(tmp_path):
+    (path := tmp_path / "tasks.yaml").write_text("%YAML 1.2\n---\n- {country: no}\n")
+    with TaskFile(str(path)) as tasks:
+        assert list(tasks) == [{"country": "no"}]
+
+
+@pytest.mark.parametrize("value", ['!!int ""', '!!float ""', '"\\Uffffffff"'])
+def test_whatever_the_parser_of_yaml_raises_is_explained(value):
+    with pytest.raises(Invalid, match="not valid YAML"):
+        yaml_text.read_documents("study.yaml", f"a: {value}".encode())
+    TARGETS["task_files"](*TARGETS["task_files"].inputs(yaml_tasks=[f"a: {value}"]))
+
+
+def test_a_projection_that_holds_no_terms_is_shown_as_unknown():
+    assert unproject('{"a": 0, "b": "sx"}', "?") == {"a": "?", "b": "x"}
