@@ -82,7 +82,7 @@ def test_a_wrong_token_gives_one_message(processes):
 @pytest.mark.parametrize("path", ["/ui/", "/v1"])
 def test_a_url_with_a_path_that_is_not_a_proxys_gives_the_one_to_use(shared_server, path):
     message = refusal(shared_server.url + path, shared_server.token, covey.Invalid)
-    assert message.endswith(f"not at {path.rstrip('/')}; try {shared_server.url}")
+    assert f"not at {path.rstrip('/')}; try {shared_server.url}, or if a proxy" in message
 
 
 def test_a_missing_token_says_how_to_give_one(shared_server):

@@ -21,11 +21,14 @@ http {{
     access_log access.log;
     client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path f; uwsgi_temp_path u; scgi_temp_path s;
     limit_req_zone $server_port zone=all:32k rate=10r/s;
-    server {{
-        listen 127.0.0.1:{port};
-        {directives}
-        location {prefix}/ {{ proxy_pass http://127.0.0.1:{upstream}/; }}
-    }}
+    {site}
+}}
+"""
+SITE = """
+server {{
+    listen 127.0.0.1:{port};
+    {directives}
+    location {prefix}/ {{ proxy_pass http://127.0.0.1:{upstream}/; }}
 }}
 """
 
@@ -72,13 +75,20 @@ class CuttingProxy(socketserver.ThreadingTCPServer):
 @contextmanager
 def nginx(folder, upstream, prefix="", directives=""):
     """Gives the URL of the server behind it."""
-    program, port = require_service("nginx"), free_port()
+    port = free_port()
+    with nginx_with(folder, SITE.format(port=port, prefix=prefix, directives=directives, upstream=upstream)):
+        yield f"http://127.0.0.1:{port}{prefix}"
+
+
+@contextmanager
+def nginx_with(folder, site):
+    program = require_service("nginx")
     folder.mkdir()
-    (folder / "nginx.conf").write_text(NGINX.format(port=port, prefix=prefix, directives=directives, upstream=upstream))
+    (folder / "nginx.conf").write_text(NGINX.format(site=site))
     with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "error.log"]) as process:
         try:
             eventually(lambda: process.poll() is not None or (folder / "nginx.pid").exists())
             assert process.poll() is None, (folder / "error.log").read_text()
-            yield f"http://127.0.0.1:{port}{prefix}"
+            yield
         finally:
             process.kill()

@@ -1,6 +1,7 @@
 """A real S3 service, MinIO, that listens on loopback and contacts nothing."""
 
 import os
+import re
 import secrets
 import subprocess
 from dataclasses import dataclass
@@ -59,6 +60,18 @@ class Minio:
         options = ["-sf", "--noproxy", "*", "-m", "10", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-X", method]
         done = subprocess.run([self._curl, *signing, *options, f"http://{self._address}/{path}"], capture_output=True)
         return None if done.returncode else done.stdout.decode()
+
+    def keys_under(self, policy):
+        """The variables of a user who has only the rights in that policy."""
+        signing = ["--aws-sigv4", "aws:amz:us-east-1:sts", "--user", f"{self._user}:{self._secret}"]
+        form = ["--data", "Action=AssumeRole&Version=2011-06-15", "--data-urlencode", f"Policy={policy}"]
+        command = [self._curl, "-sf", "--noproxy", "*", "-m", "30", *signing, *form, f"http://{self._address}/"]
+        found = dict(re.findall(r"<(\w+)>([^<]+)", subprocess.check_output(command, text=True)))
+        return self.environment | {
+            "AWS_ACCESS_KEY_ID": found["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": found["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": found["SessionToken"],
+        }
 
     def _is_ready(self):
         assert self.process.poll() is None, (self._folder / "log").read_text()

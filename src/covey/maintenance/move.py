@@ -73,7 +73,10 @@ def _require_new(tx: Transaction, workspace: str, name: str) -> str:
     """Keeps servers from starting on the database during the transaction. Returns the id that it began with."""
     own, location = tx.all("SELECT id, blob_location FROM upkeep FOR UPDATE")[0]
     if own == workspace:
-        raise Conflict(f"{name} already holds this workspace; serve it with `covey serve --database`")
+        raise Conflict(
+            f"{name} already holds this workspace; serve it with `covey serve --database`, "
+            "or to restore a backup, move that into a new database"
+        )
     if location is not None:
         raise Conflict(f"{name} holds another workspace; a move needs a database that no server has used")
     return str(own)

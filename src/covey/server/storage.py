@@ -5,6 +5,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,10 +13,10 @@ from covey.core.engine import UPKEEP_INTERVAL, Engine
 from covey.core.extras import require
 from covey.core.operations import Features
 from covey.errors import Error, Unavailable
-from covey.storage import blob_home
+from covey.storage import DATABASE, blob_home
 from covey.storage.blob_home import open_blob_store
 from covey.storage.disk import explaining_disk_errors
-from covey.storage.folder import Folder
+from covey.storage.folder import MOVED, SERVED, Folder
 from covey.storage.read_only import ReadOnlyFolder, folder_at
 
 Changes: TypeAlias = set[str] | None
@@ -156,6 +157,18 @@ class PostgresStorage(Storage):
             raise
         self.engine = Engine(database, store, features, self.scratch)
         self.description = f"{database}, with blobs in {store.location}"
+        self._mark_folder()
+
+    def _mark_folder(self) -> None:
+        """A command that is run here opens the folder, and would seem to reach the database."""
+        notice = self.scratch / SERVED
+        with suppress(OSError):
+            if (self.scratch / DATABASE).exists() and not (notice.exists() or (self.scratch / MOVED).exists()):
+                log.warning(
+                    "the runs in %s are not served; `covey move` takes them to a database that no server has used",
+                    self.scratch,
+                )
+            notice.write_text(str(self._database))
 
     def _enforce_deadlines(self) -> None:
         self.engine.enforce_deadlines()

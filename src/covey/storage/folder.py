@@ -1,6 +1,7 @@
 """A workspace in a folder, shared by the processes of one host with no server between them."""
 
 import getpass
+import logging
 import os
 import secrets
 import shutil
@@ -29,6 +30,9 @@ from covey.storage.sqlite import SQLiteDatabase, explain, require_sqlite
 RECHECK_INTERVAL = 1.0  # in case a writer died between its commit and its wake-up
 RESERVE_BYTES = 1 << 20
 MOVED = "moved"
+SERVED = "served-database"  # in the folder of a server whose workspace is in PostgreSQL
+
+log = logging.getLogger("covey")
 
 
 class Folder(Backend, ForkAware):
@@ -65,6 +69,7 @@ class Folder(Backend, ForkAware):
             try:
                 self._presence.refuse_other_hosts()
                 self._refuse_if_moved()
+                self._warn_if_a_servers()
                 self._open_database()
                 if is_copy:
                     self.engine.transact(restores.mark_as_found_backup)
@@ -196,6 +201,16 @@ class Folder(Backend, ForkAware):
             raise Conflict(
                 f"the workspace in {self.path} was moved to {notice.read_text(errors='replace'):.200}, so connect to "
                 f"its server. If the move was interrupted, run it again. To use this old copy, delete {notice}"
+            )
+
+    def _warn_if_a_servers(self) -> None:
+        notice = self.path / SERVED
+        with suppress(OSError):
+            log.warning(
+                "this is a separate workspace from %.200s, which was served from this folder. To reach that, set "
+                "$COVEY_URL and $COVEY_TOKEN, or give the server --database. If you mean the folder, delete %s",
+                notice.read_text(errors="replace"),
+                notice,
             )
 
     def _release_the_dead(self) -> None:

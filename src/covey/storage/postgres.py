@@ -211,6 +211,11 @@ class PostgresDatabase(Database):
         except sa.exc.DBAPIError as error:
             if isinstance(error.orig, errors.DuplicateTable):
                 raise Invalid(f"{self} is in use for something else: {_first_line(error.orig)}") from None
+            if isinstance(error.orig, errors.InsufficientPrivilege):
+                raise Unavailable(
+                    f"cannot make Covey's tables in {self}: {_first_line(error.orig)}. The role must own them and "
+                    "be allowed to create more, as after ALTER DATABASE name OWNER TO role"
+                ) from None
             raise (error.orig or error) from None
 
     @contextmanager

@@ -24,6 +24,14 @@ _CREDENTIALS = (
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 )
+_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT")
+# By a word in obstore's full account of an error.
+_REMEDIES = {
+    "<Code>AccessDenied<": "Covey needs s3:ListBucket on the bucket, and s3:GetObject, s3:PutObject, s3:DeleteObject "
+    "and s3:AbortMultipartUpload under the prefix",
+    "InvalidCertificate": "Its certificate is not trusted; name a private authority's in $SSL_CERT_FILE",
+    "InvalidContentType": "It does not speak TLS; try http:// in $AWS_ENDPOINT_URL",
+}
 
 
 class S3BlobStore(BlobStore):
@@ -34,9 +42,7 @@ class S3BlobStore(BlobStore):
         if match is None:
             raise Invalid("an S3 location looks like s3://bucket/prefix; credentials go in the AWS_ variables")
         self.location = url.rstrip("/")
-        # obstore would ask the machine's metadata service, whatever this variable says.
-        if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true" and not any(map(os.getenv, _CREDENTIALS)):
-            raise Invalid(f"there are no credentials for {url}: set $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY")
+        _check_variables(url)
         try:
             self._store = S3Store(
                 match["bucket"],
@@ -128,7 +134,21 @@ class S3BlobStore(BlobStore):
         try:
             yield
         except (BaseError, OSError) as error:
-            raise Unavailable(f"cannot use {self.location}: {_cause(error)}") from None
+            remedies = [remedy for sign, remedy in _REMEDIES.items() if sign in str(error)]
+            raise Unavailable(". ".join([f"cannot use {self.location}: {_cause(error)}", *remedies])) from None
+
+
+def _check_variables(url: str) -> None:
+    # obstore would ask the machine's metadata service, whatever this variable says.
+    if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true" and not any(map(os.getenv, _CREDENTIALS)):
+        raise Invalid(f"there are no credentials for {url}: set $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY")
+    # And on these it would panic, at its first request.
+    for name in _ENDPOINTS:
+        if name in os.environ and not re.fullmatch(r"(?i)https?://[^\s/]\S*", os.environ[name]):
+            raise Invalid(f"${name} must be a URL such as https://minio.lab:9000, or else unset")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN", "AWS_REGION"):
+        if not os.environ.get(name, "").isprintable():
+            raise Invalid(f"${name} holds a line break or another control character")
 
 
 def _cause(error: Exception) -> str:

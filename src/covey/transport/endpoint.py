@@ -105,8 +105,11 @@ class Endpoint(ForkAware):
         patience = min(self._probe_seconds, max(LAST_PROBE_SECONDS, deadline - time.monotonic()))
         reply = self._exchange(head, (), None, patience, self._give_up)
         if reply.status == 401 and wire.VERSION in reply.headers and self._prefix:  # /healthz itself takes no token
-            above = self.url.rpartition("/")[0]
-            raise Invalid(f"there is a Covey server, but not at {self._prefix.decode()}; try {above}")
+            prefix, above = self._prefix.decode(), self.url.rpartition("/")[0]
+            raise Invalid(
+                f"there is a Covey server, but not at {prefix}; try {above}, or if a proxy is in front, "
+                f"have it take {prefix} off the path"
+            )
         if reply.status != 200 or wire.VERSION not in reply.headers:
             raise self._refusal(reply)
         self._is_known = self._has_answered = True

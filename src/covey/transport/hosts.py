@@ -30,7 +30,7 @@ class HostCheck:
         if b"origin" in headers:
             origin = headers[b"origin"].decode("latin-1")
             if origin not in (f"http://{host}", f"https://{host}") and _name(origin) not in self._allowed:
-                raise Denied(f"pages from {origin!r:.100} may not call this server")
+                raise Denied(f"pages from {origin!r:.100} may not call this server unless --allow-host names them")
 
     def _decide(self, host: str) -> bool:
         name = _name(f"//{host}")
