@@ -33,6 +33,12 @@ def test_results_come_back_in_the_order_asked_for(pool):
     assert (status.name, status.kind, status.state, status.counts) == ("tasks", "pool", "done", counts(done=300))
 
 
+def test_results_takes_ids_that_only_stand_for_numbers_as_a_tensors_items_do(pool):
+    ids = pool.submit([1, 2]).ids
+    pool.work(lambda n: -n)
+    assert pool.results([np.array(each) for each in ids]) == [-1, -2]
+
+
 def test_a_duplicate_gets_the_old_id_unless_its_types_or_version_differ(pool):
     first = pool.submit([{"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": 1.0, "b": 2}])
     assert (first.new, first.ids[0]) == (2, first.ids[1])

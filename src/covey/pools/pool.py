@@ -1,6 +1,7 @@
 """The handle of a pool."""
 
 import logging
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -373,9 +374,10 @@ class Pool(TaskRun):
         """
         ids = list(ids)
         found = selecting.with_ids(self._session, self.name, ids)
-        records: dict[SupportsIndex, read_ops.Listed] = {listed.id: listed for listed in found}
-        for task_id in ids:
-            record = records.get(task_id) or self._find(task_id)
+        records = {listed.id: listed for listed in found}
+        wanted = list(map(operator.index, ids))
+        for task_id in wanted:
+            record = records[task_id] = records.get(task_id) or self._find(task_id)
             if record.status == "failed":
                 raise RemoteError(f"task {task_id} failed: {gist(record.error)}\n\n{record.error}")
             if record.status != "done":
@@ -383,7 +385,7 @@ class Pool(TaskRun):
                 reason = f"{record.status} for {obstacle}" if obstacle else record.status
                 raise Conflict(f"task {task_id} has no result: it is {reason}")
         store = ValueStore(self._session, self.name)
-        return [selecting.value_of(store, self.name, records[task_id], "result") for task_id in ids]
+        return [selecting.value_of(store, self.name, records[task_id], "result") for task_id in wanted]
 
     def dataframe(self, where: Where = None, status: Statuses = None, ids: Ids = None) -> "pandas.DataFrame":
         """A row for each task, and a column for each field of the definitions and results.
