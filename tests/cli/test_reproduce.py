@@ -34,3 +34,11 @@ def test_a_functions_checkpoint_is_written_as_a_pickle(shell, ws):
     assert pickle.loads((shell.folder / "state.pkl").read_bytes()) == {"epoch": 3}
     assert "saved no checkpoint" in shell.refused("checkpoint", "s", 1)
     assert "has no command" in shell.refused("reproduce", "s")
+
+
+@pytest.mark.backends("folder")
+def test_a_commands_checkpoint_is_still_a_folder_after_a_revision_to_a_function(shell, ws):
+    ws.study("s", spec_with(command=["sh", "-c", "echo 7 > {checkpoint_dir}/model; echo loss=1"], max_trials=1)).tune()
+    ws.study("s", spec_with(function="train:run", max_trials=1), revise=True)
+    shell.run("checkpoint", "s", "--output", "copy")
+    assert (shell.folder / "copy/model").read_text() == "7\n"

@@ -46,9 +46,9 @@ def checkpoint(
 ) -> None:
     """Say where a trial's checkpoint is, or copy it."""
     with runs.opened(name, "study") as study:
-        number = study._trial_or_best(number).number
-        saved, is_folder = study.checkpoint(number), study._spec().command is not None
-    is_folder = is_folder and isinstance(saved, Path)
+        trial = study._trial_or_best(number)
+        number, saved = trial.number, study.checkpoint(trial.number)
+        is_folder = isinstance(saved, Path) and study._spec_of(trial).command is not None
     if saved is None:
         raise covey.NotFound(f"trial {number} saved no checkpoint")
     if is_folder and not saved.is_dir():
