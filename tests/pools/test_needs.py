@@ -11,6 +11,7 @@ import pytest
 
 import covey
 from covey.launchers.reservations import reserve
+from tests.studies.support import spec_with
 from tests.support.waiting import eventually
 
 folder_only = pytest.mark.backends("folder")
@@ -153,6 +154,13 @@ def test_a_function_study_gets_its_launchers_gpus(ws, gpus, seen):
     study = ws.study("study", {**spec, "algorithm": "grid", "launcher": {"gpus": gpus}})
     assert study.optimize(objective, parallel=2).state == "done"
     assert sorted(path.read_text() for path in Path().glob("seen-*")) == seen
+
+
+@folder_only
+def test_optimize_heeds_the_gpus_that_are_given_for_the_local_launcher_alone(ws):
+    study = ws.study("study", spec_with(max_trials=1, launcher={"engines": {"local": {"gpus": 3}}}))
+    with pytest.raises(covey.Invalid, match="asks for 3 GPUs, and this machine has 2"):
+        study.optimize(lambda trial: 1.0)
 
 
 @folder_only

@@ -13,7 +13,7 @@ from covey.client.session import Session
 from covey.errors import Invalid
 from covey.launchers import capacity
 from covey.launchers.reservations import reserve
-from covey.launchers.settings import Settings
+from covey.launchers.settings import Settings, choose
 from covey.pools.workers.workplace import Workplace, work_here
 from covey.studies.workers.function import TrialRoutine
 
@@ -46,7 +46,7 @@ def run_trials(
     echo: bool = True,
 ) -> None:
     """Without `processes` they run in this one, unless they are to see only some of its GPUs."""
-    admission = _admission(launcher)
+    admission = _admission(choose(launcher))
     if processes is None and admission is None:
         work_here(session, routine)
     else:
