@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import tempfile
 from fractions import Fraction
 
 import pytest
@@ -201,6 +202,18 @@ def test_force_release_gives_each_task_a_process_of_its_own(manager):
     manager.create_task([1, 2])
     assert run_task(lambda _: os.getpid(), "models", force_release=True)
     assert len({os.getpid(), *(task["res"] for task in manager.query())}) == 3
+
+
+@folder_only
+@pytest.mark.slow
+@pytest.mark.parametrize("force_release", [False, True])
+def test_a_task_that_needs_a_gpu_gets_a_process_that_sees_only_that(ws, tmp_path, monkeypatch, force_release):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # for reservations of its own
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    ids = ws.pool("models").submit([1], needs={"gpus": 1}).ids
+    assert run_task(lambda _: os.environ["CUDA_VISIBLE_DEVICES"], "models", force_release=force_release)
+    assert ws.pool("models").results(ids) == ["4"]
 
 
 @folder_only

@@ -11,8 +11,7 @@ from covey.compat.qlib.queries import DONE, PART_DONE, RUNNING, WAITING, Query
 from covey.core.settings import checked_choice
 from covey.pools.messages import Until
 from covey.pools.task import current_task
-from covey.pools.workers.function import FunctionRoutine
-from covey.pools.workers.workplace import work_here
+from covey.pools.workers.function import FunctionRoutine, work_on_this_host
 
 
 def run_task(
@@ -48,18 +47,14 @@ def run_task(
     if not documents.count(pool, parsed):  # as in Qlib, a worker does not wait for a pool to be created
         return False
 
-    call = _Call(task_func, kwargs, before_status == PART_DONE, _qlib_config() if force_release else None)
+    call = _Call(task_func, kwargs, before_status == PART_DONE, _qlib_config())
     # A task that this process holds cannot end while it waits here.
     until: Until = "empty" if fetching.held(pool) else "done"
     completed = 0
     for want in wants:
         routine = FunctionRoutine(pool.name, call, want, next_stage, until)
-        if force_release:
-            from covey.pools.workers.supervisor import supervise
-
-            completed += supervise(pool._session, pool.name, routine, 1, fresh=True)
-        else:
-            completed += work_here(pool._session, routine)
+        processes = 1 if force_release else None
+        completed += work_on_this_host(pool._session, routine, processes, fresh=force_release, echo=True)
     return completed > 0
 
 
