@@ -16,17 +16,18 @@ from typing import Any
 import msgspec
 
 from covey.errors import Invalid, NotFound
-from covey.launchers.registry import launcher_for
+from covey.launchers.settings import choose
 from covey.pools.messages import Claim, Outcome
-from covey.pools.workers.command import CommandWorker
 from covey.studies.algorithms.base import Algorithm, Search, Suggestion
 from covey.studies.records import History, Reproduction, TrialRecord
 from covey.studies.rules import Parallelism
 from covey.studies.spec import Objective, Spec
 from covey.studies.study import Study
-from covey.studies.workers import recipe, tuning
+from covey.studies.workers import tuning
 from covey.studies.workers.asker import Asker, Assigned
+from covey.studies.workers.blueprint import Blueprint
 from covey.studies.workers.command import StudyPlan
+from covey.studies.workers.recipe import Folders, Recipe
 
 
 def reproduce(study: Study, trial: TrialRecord, on: tuning.On, echo: Callable[[Iterator[bytes]], Any]) -> Reproduction:
@@ -34,20 +35,18 @@ def reproduce(study: Study, trial: TrialRecord, on: tuning.On, echo: Callable[[I
     session, spec = study._session, study._spec_of(trial)
     if spec.command is None:
         raise Invalid(f"{study.name!r} has no command to run; call your function with study.trial(NUMBER).params")
-    settings, folder = recipe.launcher_settings(spec, on), study._working_folder(spec)
+    settings, folder = choose(spec.launcher, on), study._working_folder(spec)
     curve = study.metrics(trial.number).get(spec.objective[0].metric, [])
     last_step = curve[-1][0] if trial.status == "stopped" and curve else None
     blueprint = _blueprint(spec, trial, last_step)
     tuning.check_runnable(session, blueprint.spec, blueprint.algorithm, folder, on, parallel=1)
-    fields = recipe.Recipe(spec, settings).for_second_run(trial, _starting_folder(study, trial, settings), folder)
+    fields = Recipe(spec, settings).for_second_run(trial, _starting_folder(study, trial, settings), folder)
 
-    launcher = launcher_for(session, settings)
     with ThreadPoolExecutor(1) as thread, _temporary(Study(session, str(blueprint.spec.name)), blueprint) as again:
         again.enqueue({})
         echoing = thread.submit(echo, again.logs(0, follow=True))
         asker = Asker(session, again.name, _Once)
-        plan = _PlanAgain(trial.number, fields, session, asker, settings, launcher.place, Parallelism(1, 1), folder)
-        CommandWorker(session, again.name, plan, launcher).work()
+        _PlanAgain(trial.number, fields, asker, settings, Parallelism(1, 1), folder).work()
         again.cancel()  # in case somebody stopped it, since its log would then never end
         echoing.result()
         result, curves = again.trial(0), again.metrics(0)
@@ -91,16 +90,16 @@ class _PlanAgain(StudyPlan):
         """The caller compares it with the original instead."""
 
 
-def _blueprint(spec: Spec, trial: TrialRecord, last_step: float | None) -> tuning.Blueprint:
+def _blueprint(spec: Spec, trial: TrialRecord, last_step: float | None) -> Blueprint:
     changed = msgspec.structs.replace(spec, early_stopping=None, max_trials=1, retries=0, parallel=1).to_mapping()
     changed |= {"max_time": None, "keep_checkpoints": None}
     changed["parameters"] = {name: {"choices": [trial.params.get(name)]} for name in [*spec.space, *trial.params]}
     changed["algorithm"] = {"name": _Once, "step": last_step}
-    return tuning.Blueprint.of(f"reproduction-{secrets.token_hex(4)}", changed)
+    return Blueprint.of(f"reproduction-{secrets.token_hex(4)}", changed)
 
 
 @contextmanager
-def _temporary(study: Study, blueprint: tuning.Blueprint) -> Iterator[Study]:
+def _temporary(study: Study, blueprint: Blueprint) -> Iterator[Study]:
     study._declare(blueprint, detach=False)
     try:
         yield study
@@ -111,7 +110,7 @@ def _temporary(study: Study, blueprint: tuning.Blueprint) -> Iterator[Study]:
 
 def _starting_folder(study: Study, trial: TrialRecord, launcher: dict[str, Any]) -> Path:
     """A fresh folder, with what the trial found in its own when it began."""
-    folder = study._fresh_folder(trial.number, launcher)
+    folder = Folders(study._session, study.name, launcher).fresh(trial.number)
     if trial.parent is None:
         return folder
     source = study.checkpoint(trial.parent)

@@ -10,7 +10,7 @@ import msgspec
 from covey.client.notebook import showing_progress
 from covey.client.session import Session
 from covey.client.value_store import ValueStore, naming_loss
-from covey.core import metrics, runs
+from covey.core import metrics
 from covey.core.loops import paged
 from covey.core.operations import RunRequest, checked_name
 from covey.core.runs import Missing, Status
@@ -34,12 +34,13 @@ from covey.studies.records import STATUSES, Reproduction, Revision, TrialRecord,
 from covey.studies.rules import Parallelism
 from covey.studies.spec import Changes, Spec
 from covey.studies.trial import Trial
-from covey.studies.workers import declaring, recipe, tuning
+from covey.studies.workers import declaring, tuning
 from covey.studies.workers.announcing import announce_failure
 from covey.studies.workers.asker import Asker
+from covey.studies.workers.blueprint import Blueprint, GivenSpec
 from covey.studies.workers.checkpoints import Pruner
-from covey.studies.workers.function import TrialRoutine
-from covey.studies.workers.gpus import run_trials
+from covey.studies.workers.function import TrialRoutine, run_trials
+from covey.studies.workers.recipe import Folders, Recipe
 from covey.studies.workers.replica import NO_TRIALS, look_at, read_specs
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ class Study(TaskRun):
         # Threads that race here each make one, which is as harmless as two drivers.
         if (asker := self._asker) is None:
             asker = Asker(self._session, self.name, self._given, timeout)
-            self._pruner, self._asker = Pruner(self._session, asker), asker
+            self._pruner, self._asker = Pruner(asker), asker
             CodeWatch(self._session, self.name, code_ops.compare).see(program_stamp())
         lease = self._session.lease
         try:
@@ -164,7 +165,7 @@ class Study(TaskRun):
             self._asker = None
             self.status()
             return self.ask(timeout)
-        return Trial(self._session, lease, asker, found[0]) if found else None
+        return Trial(lease, asker, found[0]) if found else None
 
     def enqueue(self, params: Mapping[str, Any]) -> int:
         """Have some parameters tried next, within the budget, and return the trial's number.
@@ -345,7 +346,7 @@ class Study(TaskRun):
         with naming_loss(f"the checkpoint of trial {number} of {self.name!r}"):
             saved = ValueStore(self._session, self.name).get(stored)
         is_commands = saved is None and self._spec_of(self.trial(number)).command is not None
-        return self._folder_in_workspace(number) if is_commands else saved
+        return Folders(self._session, self.name, {}).of_trial(_checked_number(number)) if is_commands else saved
 
     def command(self, number: SupportsIndex) -> list[str] | None:
         """The arguments that run a trial, from the spec's `folder`. None if the spec has no command.
@@ -366,12 +367,12 @@ class Study(TaskRun):
             return None
         if trial.parent is not None:
             log.warning("trial %d went on from another's checkpoint; `covey reproduce` starts from that too", number)
-        cook = recipe.Recipe(spec, spec.launcher)
-        folder = self._fresh_folder(trial.number, {})  # on this machine, wherever the launcher's `workdir` is
-        if cook.takes_folder:
+        recipe = Recipe(spec, spec.launcher)
+        folder = Folders(self._session, self.name, {}).fresh(trial.number)  # here, wherever the `workdir` is
+        if recipe.takes_folder:
             with explaining_disk_errors(folder):
                 folder.mkdir(parents=True)
-        return cook.arguments(cook.for_second_run(trial, folder, Path(self._folder or spec.folder or ".")))
+        return recipe.arguments(recipe.for_second_run(trial, folder, Path(self._folder or spec.folder or ".")))
 
     def reproduce(self, number: int | None = None, *, on: tuning.On = None) -> Reproduction:
         """Run a trial's command again in a fresh checkpoint folder, and compare its value. The study is unchanged.
@@ -390,12 +391,12 @@ class Study(TaskRun):
 
         return reproduce(self, self._trial_or_best(number), on, echo=lambda output: None)
 
-    def _declare(self, blueprint: tuning.Blueprint, detach: bool | None, *, revise: bool = False) -> None:
+    def _declare(self, blueprint: Blueprint, detach: bool | None, *, revise: bool = False) -> None:
         self._given, self._folder = blueprint.given, blueprint.spec.folder
         declaring.declare(self._session, blueprint, detach, revise=revise)
 
     def _declare_for_tuning(
-        self, blueprint: tuning.Blueprint, *, parallel: int | None, on: tuning.On, detach: bool, revise: bool = False
+        self, blueprint: Blueprint, *, parallel: int | None, on: tuning.On, detach: bool, revise: bool = False
     ) -> None:
         """A study that cannot run here is not created, or correcting its command would be a `Conflict`."""
         spec = blueprint.spec
@@ -414,7 +415,7 @@ class Study(TaskRun):
         tuning.check_runnable(self._session, spec, asker.algorithm, folder, on, parallelism.now(spec))
         if reopen:
             self._reopen()
-        tuning.drive(self._session, asker, self._given, folder, on, parallelism)
+        tuning.drive(asker, folder, on, parallelism)
 
     def _working_folder(self, spec: Spec) -> Path:
         folder = Path(self._folder or spec.folder or ".")
@@ -448,21 +449,13 @@ class Study(TaskRun):
     def _selection(self, numbers: Iterable[SupportsIndex] | None) -> declare_ops.SelectTrials:
         return declare_ops.SelectTrials(self.name, None if numbers is None else _checked_numbers(numbers))
 
-    def _folder_in_workspace(self, number: SupportsIndex) -> Path:
-        key = self._session.call(runs.key, runs.Named(self.name))
-        return recipe.trial_folder(self._session.backend.scratch, key, {}, _checked_number(number))
-
-    def _fresh_folder(self, number: int, launcher: Mapping[str, Any]) -> Path:
-        key = self._session.call(runs.key, runs.Named(self.name))
-        return recipe.fresh_folder(self._session.backend.scratch, key, launcher, number)
-
 
 def open_study(
-    session: Session, name: str, spec: tuning.GivenSpec | None, detach: bool | None, *, revise: bool = False
+    session: Session, name: str, spec: GivenSpec | None, detach: bool | None, *, revise: bool = False
 ) -> Study:
     study = Study(session, name)
     if spec is not None:
-        study._declare(tuning.Blueprint.of(name, spec), detach, revise=revise)
+        study._declare(Blueprint.of(name, spec), detach, revise=revise)
     elif revise:
         raise Invalid("revise=True needs the spec that the study is to have")
     return study

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, SupportsFloat
 
-from covey.client.session import Session
 from covey.core import metrics
 from covey.core.settings import plain
 from covey.errors import Invalid
@@ -13,7 +12,7 @@ from covey.pools.ops import claim as claim_ops
 from covey.pools.task import Task
 from covey.studies.ops import curate as curate_ops
 from covey.studies.workers.asker import Asker, Assigned
-from covey.studies.workers.gauge import Gauge
+from covey.studies.workers.monitor import Monitor
 
 
 class Trial(Task):
@@ -22,8 +21,8 @@ class Trial(Task):
     A trial with a `parent` restores that trial's checkpoint until it has saved its own.
     """
 
-    def __init__(self, session: Session, lease: str, asker: Asker, assigned: Assigned) -> None:
-        super().__init__(session, asker.replica.name, lease, assigned.claim)
+    def __init__(self, lease: str, asker: Asker, assigned: Assigned) -> None:
+        super().__init__(asker.session, asker.name, lease, assigned.claim)
         self.number = assigned.record.number
         self.parent = assigned.record.parent
         self.budget = assigned.record.budget
@@ -59,19 +58,19 @@ class Trial(Task):
             Invalid: A value or the step is not one number.
             LeaseLost: The trial was cancelled, or another worker has taken it.
         """
-        gauge = self._gauge
+        monitor = self._monitor
         report = metrics.make_report(step, values)
         if report.step is None:
             named = report.values.get(self._asker.spec.step_name or "", math.nan)
             report.step = metrics.plain_step(named) if abs(named) <= metrics.LAST_STEP else self._step + 1
         self._report(report)
         self._step = math.floor(report.step)
-        gauge.add([report])
+        monitor.add([report])
 
     def should_stop(self) -> bool:
         """Whether to end the trial now, judging by its reports. If so, complete it as usual: it counts as `stopped`."""
         self._has_asked = True
-        return self._gauge.should_stop()
+        return self._monitor.should_stop()
 
     def stop(self, reason: str = "its own code stopped it") -> None:
         """End the trial early by your own rule. It counts as `stopped`, with the last value that it reported, or NaN.
@@ -85,10 +84,10 @@ class Trial(Task):
         Raises:
             LeaseLost: The trial was cancelled, or another worker has taken it.
         """
-        gauge = self._gauge
-        gauge.stopped = f"{reason!s:.2000}" or "its own code stopped it"
+        monitor = self._monitor
+        monitor.stopped = f"{reason!s:.2000}" or "its own code stopped it"
         for objective in self._asker.spec.objective:
-            gauge.last.setdefault(objective.metric, math.nan)
+            monitor.last.setdefault(objective.metric, math.nan)
         if not self._ends_on_return:
             self.complete()
 
@@ -105,7 +104,7 @@ class Trial(Task):
         given = plain(annotations, "annotations")
         request = curate_ops.Annotate(self._run, self._lease, self.id, self._claim.fence, given)
         self._session.call(curate_ops.annotate, request, patient=True)
-        self._gauge.annotations |= given
+        self._monitor.annotations |= given
 
     def complete(self, result: Any = None) -> None:  # type: ignore[override]
         """End the trial.
@@ -127,8 +126,8 @@ class Trial(Task):
             self._unstorable = error
             raise
         if not self._has_read_seed:
-            self._gauge.unseeded = "the seed was not passed on: the function never reads trial.seed"
-        return self._gauge.result(final, asked=self._has_asked)
+            self._monitor.unseeded = "the seed was not passed on: the function never reads trial.seed"
+        return self._monitor.result(final, asked=self._has_asked)
 
     def _as_metrics(self, given: Any) -> Mapping[str, Any]:
         if given is None or isinstance(given, Mapping):
@@ -140,9 +139,9 @@ class Trial(Task):
         return dict(zip(names, numbers, strict=True))
 
     @cached_property
-    def _gauge(self) -> Gauge:
-        gauge = Gauge(self._session, self._asker, self._assigned)
+    def _monitor(self) -> Monitor:
+        monitor = Monitor(self._asker, self._assigned)
         checkpoint = claim_ops.AboutTask(self._run, self.id)
         if self.attempt > 1 and self._session.call(claim_ops.restore, checkpoint, patient=True):
-            self._step = max(gauge.recall().values(), default=0)
-        return gauge
+            self._step = max(monitor.recall().values(), default=0)
+        return monitor

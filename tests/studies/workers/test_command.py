@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import covey
-from covey.studies.workers.tuning import Blueprint
+from covey.studies.workers.blueprint import Blueprint
 from tests.studies.support import LOSS, counting, spec_with, statuses
 from tests.support.waiting import eventually, is_alive
 

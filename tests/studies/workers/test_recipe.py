@@ -3,8 +3,7 @@
 import pytest
 
 import covey
-from covey.studies.workers import tuning
-from covey.studies.workers.tuning import Blueprint
+from covey.studies.workers.blueprint import Blueprint, _say_once
 from tests.studies.support import LOSS, spec_with
 
 
@@ -37,6 +36,6 @@ def test_a_bare_list_is_a_constant_and_says_so_once(caplog):
 
 
 def test_a_steps_name_is_said_to_have_no_effect_on_event_files(caplog):
-    tuning._say_once.cache_clear()
+    _say_once.cache_clear()
     Blueprint.of("s", spec_with(command="train", objective={**LOSS, "step": "epoch"}, collect={"tensorboard": "logs"}))
     assert "objective.step has no effect" in caplog.text

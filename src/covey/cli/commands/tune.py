@@ -18,7 +18,7 @@ from covey.wording.words import amount, assignments, brief
 if TYPE_CHECKING:
     from covey.studies.records import TrialRecord
     from covey.studies.study import Study
-    from covey.studies.workers.tuning import Blueprint
+    from covey.studies.workers.blueprint import Blueprint
 
 Parallel = Annotated[int | None, typer.Option(metavar="N", min=1, help="Trials at once, in place of the spec's.")]
 
@@ -92,14 +92,14 @@ def agent(
 
 
 def _blueprint(name: str, fields: dict[str, Any], parallel: int | None = None, on: Any = None) -> "Blueprint":
-    from covey.studies.workers import recipe
-    from covey.studies.workers.tuning import Blueprint
+    from covey.launchers.settings import choose
+    from covey.studies.workers.blueprint import Blueprint
 
     blueprint = Blueprint.of(name, fields)
     if parallel is None and on is None:
         return blueprint
     spec = blueprint.spec
-    changes = {"parallel": parallel or spec.parallel, "launcher": recipe.launcher_settings(spec, on)}
+    changes = {"parallel": parallel or spec.parallel, "launcher": choose(spec.launcher, on)}
     return Blueprint.of(name, fields | changes)
 
 
@@ -189,12 +189,15 @@ def _largest(shares: dict[str, float]) -> str:
 
 def _reproducing_command(study: "Study", trial: "TrialRecord", on: str | None) -> str:
     """The script's own where that is enough, since it needs no Covey."""
-    from covey.studies.workers import recipe
+    from covey.launchers.settings import choose
+    from covey.studies.workers.recipe import Recipe
 
     spec, saved = study._spec_of(trial), study.checkpoint(trial.number)
-    cook = recipe.Recipe(spec, recipe.launcher_settings(spec, parse_launcher(on)))
-    reads_variable = not cook.takes_folder and isinstance(saved, Path) and any(saved.glob("*"))  # COVEY_CHECKPOINT_DIR
-    if cook.arguments_suffice(trial) and not reads_variable:
+    recipe = Recipe(spec, choose(spec.launcher, parse_launcher(on)))
+    reads_variable = (
+        not recipe.takes_folder and isinstance(saved, Path) and any(saved.glob("*"))
+    )  # COVEY_CHECKPOINT_DIR
+    if recipe.arguments_suffice(trial) and not reads_variable:
         folder = _from_here(study._folder)
         prefix = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
         return prefix + shlex.join(study.command(trial.number) or [])

@@ -14,7 +14,7 @@ from covey.studies.ops import revise as revise_ops
 from covey.studies.ops import views
 from covey.studies.ops.state import State
 from covey.studies.records import TrialRecord
-from covey.studies.workers import recipe
+from covey.studies.workers.recipe import Recipe, fields_for
 
 LEADERS = 20
 
@@ -45,8 +45,8 @@ def _command(study: State, trial: TrialRecord) -> str | None:
     spec = revise_ops.spec_of(study, trial.revision)
     if spec.command is None:
         return None
-    cook = recipe.Recipe(spec, study.spec.launcher)
-    if cook.arguments_suffice(trial) and not cook.takes_folder and not cook.takes_number:
+    recipe = Recipe(spec, study.spec.launcher)
+    if recipe.arguments_suffice(trial) and not recipe.takes_folder and not recipe.takes_number:
         with suppress(Invalid):  # then the trial failed, and its error says why
-            return shlex.join(cook.arguments(recipe.fields_for(trial.number, trial.params, Path(), trial.seed)))
+            return shlex.join(recipe.arguments(fields_for(trial.number, trial.params, Path(), trial.seed)))
     return shlex.join(["covey", "reproduce", study.run.name, str(trial.number)])

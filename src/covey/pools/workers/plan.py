@@ -50,10 +50,10 @@ class Command:
     environment: dict[str, str] = field(default_factory=dict)
 
 
-def checkpoint_dir(scratch: Path, run_key: str, launcher: Mapping[str, Any], name: str) -> Path:
-    """Where a command keeps its checkpoints: under the launcher's `workdir`, or else on this machine."""
-    workdir = launcher.get("workdir")
-    return run_folder(Path(workdir).expanduser().absolute() if workdir else scratch, run_key) / name
+def checkpoints_folder(session: Session, run: str, launcher: Mapping[str, Any], *, patient: bool = False) -> Path:
+    """Where a run's commands keep their checkpoints: under the launcher's `workdir`, or else on this machine."""
+    key, workdir = session.call(runs.key, runs.Named(run), patient=patient), launcher.get("workdir")
+    return run_folder(Path(workdir).expanduser().absolute() if workdir else session.backend.scratch, key)
 
 
 class Plan(ABC):
@@ -198,9 +198,8 @@ class PoolPlan(Plan):
 
     def _checkpoint_dir(self, claim: Claim) -> Path:
         """The same for every attempt, until the task starts afresh."""
-        key = self._session.call(runs.key, runs.Named(self._pool), patient=True)
         name = f"task-{claim.task}.{claim.generation}" if claim.generation else f"task-{claim.task}"
-        return checkpoint_dir(self._session.backend.scratch, key, self._launcher.settings, name)
+        return checkpoints_folder(self._session, self._pool, self._launcher.settings, patient=True) / name
 
 
 def _grouped(readings: list[Reading]) -> Iterator[Report]:

@@ -9,11 +9,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from covey.client.notices import notify
 from covey.client.session import Session
 from covey.client.time_limit import TimeLimit
 from covey.client.user_code import raise_if_interrupt, summarize_error
 from covey.core.forks import ForkAware
 from covey.core.loops import back_off
+from covey.core.notices import Notice
 from covey.core.runs import Missing
 from covey.errors import Error, Invalid, Timeout
 from covey.pools.messages import Claim, Want
@@ -61,8 +63,10 @@ class Asker(ForkAware):
     def __init__(self, session: Session, name: str, given: object | None, timeout: float | None = None) -> None:
         self.replica = Replica(session, name, timeout)
         self._advisor = Advisor(self.replica, given)
-        self._session = session
-        self._name = name
+        self.session = session
+        self.name = name
+        self.given = given
+        self._notified: set[str] = set()  # the keys of notices
         self._spares = 0  # proposals beyond those wanted, in case other drivers get to the first ones
         self._retry_at, self._pauses = 0.0, back_off(FIRST_RETRY, LAST_RETRY)
         self._failure = ""
@@ -71,7 +75,7 @@ class Asker(ForkAware):
 
     def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
-        self.leaderboard = Leaderboard(self._session, self._name, self.spec.objective[0])
+        self.leaderboard = Leaderboard(self.session, self.name, self.spec.objective[0])
 
     @property
     def spec(self) -> Spec:
@@ -88,6 +92,12 @@ class Asker(ForkAware):
             with suppress(Invalid):  # it was an object that this driver does not have
                 algorithm = self._advisor.made_for(self.replica.spec_of(trial), trial.revision)
         return None if algorithm.budget_parameter else trial.budget
+
+    def notify(self, *doubts: Notice) -> None:
+        """Store those notices with the study that it has not stored before."""
+        if new := [doubt for doubt in doubts if doubt.key not in self._notified]:
+            notify(self.session, self.name, *new)
+            self._notified.update(doubt.key for doubt in new)
 
     def refresh(self) -> bool:
         """Returns whether the study still exists."""
@@ -111,8 +121,8 @@ class Asker(ForkAware):
             time_limit.check(found.reason)
             seconds = time_limit.at_most(found.seconds)
             with suppress(Timeout):
-                request = ask_ops.Watch(self._name, revision, found.reason)
-                self._session.wait(ask_ops.watch, request, None if seconds == math.inf else seconds)
+                request = ask_ops.Watch(self.name, revision, found.reason)
+                self.session.wait(ask_ops.watch, request, None if seconds == math.inf else seconds)
 
     def _try(self, lease: str, want: Want, linger: bool) -> list[Assigned] | _Delay:
         replica = self.replica
@@ -123,14 +133,14 @@ class Asker(ForkAware):
             elif replica.view.is_open:
                 proposals = self._propose(want.limit)
             elif linger and replica.view.has_running:
-                return _Delay(f"the last trials of {self._name!r}, which others are running")
+                return _Delay(f"the last trials of {self.name!r}, which others are running")
             else:
                 break
             if isinstance(proposals, _Delay):
                 return proposals
             if proposals is None:
-                request = ask_ops.Exhaust(self._name, len(replica.history), replica.view.spec_revision)
-                self._session.call(ask_ops.exhaust, request, patient=True)
+                request = ask_ops.Exhaust(self.name, len(replica.history), replica.view.spec_revision)
+                self.session.call(ask_ops.exhaust, request, patient=True)
                 replica.refresh()
             elif assigned := self._send(lease, want, proposals):
                 return assigned
@@ -139,9 +149,9 @@ class Asker(ForkAware):
     def _send(self, lease: str, want: Want, proposals: list[Proposal]) -> list[Assigned]:
         replica = self.replica
         known = len(replica.history)
-        request = ask_ops.Ask(self._name, lease, want, replica.cursor, known, proposals, self.algorithm.concurrent)
+        request = ask_ops.Ask(self.name, lease, want, replica.cursor, known, proposals, self.algorithm.concurrent)
         request.spec_revision = replica.view.spec_revision
-        answer = self._session.wait(ask_ops.ask, request, 0, patient=True, hand_back=self._hand_back)
+        answer = self.session.wait(ask_ops.ask, request, 0, patient=True, hand_back=self._hand_back)
         replica.absorb(answer.view)
         if proposals and not answer.assignments and request.spec_revision == replica.view.spec_revision:
             self._spares = min(2 * self._spares + want.limit, ask_ops.MOST_PROPOSALS - LARGEST_BATCH)
@@ -151,7 +161,7 @@ class Asker(ForkAware):
         return [Assigned(replica.history[each.number], each.claim) for each in answer.assignments]
 
     def _hand_back(self, answer: ask_ops.Answer) -> None:
-        hand_back(self._session, self._name, [each.claim for each in answer.assignments])
+        hand_back(self.session, self.name, [each.claim for each in answer.assignments])
 
     def _propose(self, count: int) -> list[Proposal] | _Delay | None:
         """None if the algorithm has nothing more."""
@@ -186,16 +196,16 @@ class Asker(ForkAware):
         cause = str(error) if isinstance(error, Error) else summarize_error(error)
         reason = f"the algorithm {algorithm} cannot suggest a trial: {cause}"
         if not self._failure:
-            log.warning("study %r is paused, and will keep trying: %s", self._name, reason)
+            log.warning("study %r is paused, and will keep trying: %s", self.name, reason)
             log.debug("the algorithm's traceback", exc_info=error)
-        self._session.call(ask_ops.pause, ask_ops.Pause(self._name, reason), patient=True)
-        self._failure = f"study {self._name!r}, which is paused: {reason}"
+        self.session.call(ask_ops.pause, ask_ops.Pause(self.name, reason), patient=True)
+        self._failure = f"study {self.name!r}, which is paused: {reason}"
         delay = next(self._pauses)
         self._retry_at = time.monotonic() + delay
         return _Delay(self._failure, delay)
 
     def _recover(self) -> None:
         if self._failure:
-            log.warning("study %r goes on", self._name)
-            self._session.call(ask_ops.pause, ask_ops.Pause(self._name, None), patient=True)
+            log.warning("study %r goes on", self.name)
+            self.session.call(ask_ops.pause, ask_ops.Pause(self.name, None), patient=True)
             self._failure, self._pauses = "", back_off(FIRST_RETRY, LAST_RETRY)

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from covey.client.notices import notify
-from covey.client.session import Session
 from covey.core.notices import Notice
 from covey.core.runs import Missing
 from covey.pools.messages import MOST_IDS
@@ -24,13 +22,11 @@ UNKNOWN_PARENTS = Notice(
 class Pruner:
     """`folder_of` gives a trial's folder on this machine, if the trials are commands."""
 
-    def __init__(self, session: Session, asker: Asker, folder_of: Callable[[int], Path] | None = None) -> None:
-        self._session = session
+    def __init__(self, asker: Asker, folder_of: Callable[[int], Path] | None = None) -> None:
         self._asker = asker
         self._folder_of = folder_of
         self._seen = (-1, -1)  # the history's revision, and the setting
         self._dropped: set[tuple[int, int]] = set()  # numbers and attempts
-        self._has_doubted = False
 
     def prune(self) -> None:
         """By what the asker knows."""
@@ -41,7 +37,7 @@ class Pruner:
         with suppress(Missing):
             spare = self._spare(most)
             request = checkpoint_ops.Drop(replica.name, list(spare)[:MOST_IDS])
-            for number in self._session.call(checkpoint_ops.drop, request, patient=True) if spare else ():
+            for number in self._asker.session.call(checkpoint_ops.drop, request, patient=True) if spare else ():
                 self._dropped.add((number, spare[number]))
                 if self._folder_of:
                     shutil.rmtree(self._folder_of(number), ignore_errors=True)
@@ -50,9 +46,7 @@ class Pruner:
         """The trials whose checkpoints can go and have not, with their attempts."""
         history, objectives = self._asker.replica.history, self._asker.spec.objective
         if (parents := self._asker.algorithm.possible_parents(history)) is None:
-            if not self._has_doubted:
-                notify(self._session, self._asker.replica.name, UNKNOWN_PARENTS)
-            self._has_doubted = True
+            self._asker.notify(UNKNOWN_PARENTS)
             return {}
         held = [trial for trial in history if trial.finished and (trial.number, trial.attempts) not in self._dropped]
         best = sorted((trial for trial in held if not trial.added), key=lambda trial: merit(trial, objectives[0]))

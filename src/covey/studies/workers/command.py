@@ -9,28 +9,27 @@ from pathlib import Path
 from typing import Any
 
 from covey import values
-from covey.client.notices import notify
-from covey.client.session import Session
 from covey.core import restores, runs
 from covey.core.blobs import Stored
 from covey.core.metrics import Report
 from covey.core.notices import Notice
 from covey.errors import Invalid
+from covey.launchers.registry import launcher_for
 from covey.pools.messages import Claim, Outcome, Want
 from covey.pools.ops import claim as claim_ops
 from covey.pools.task import hand_back
 from covey.pools.workers.code_watch import CodeWatch
+from covey.pools.workers.command import CommandWorker
 from covey.pools.workers.metric_lines import Lines
 from covey.pools.workers.plan import Command, Over, Plan
 from covey.studies.rules import Parallelism
-from covey.studies.workers import recipe
 from covey.studies.workers.announcing import announce
 from covey.studies.workers.asker import Asker, Assigned
 from covey.studies.workers.checkpoints import Pruner
 from covey.studies.workers.collecting import Memory, Reader
-from covey.studies.workers.gauge import Gauge
 from covey.studies.workers.metric_files import EventFiles, MetricFiles
-from covey.studies.workers.recipe import Recipe
+from covey.studies.workers.monitor import Monitor
+from covey.studies.workers.recipe import Folders, Recipe, fields_for
 from covey.wording.failures import with_last_lines
 
 SHARED_FOLDER = Notice(
@@ -46,34 +45,40 @@ log = logging.getLogger("covey")
 class _Attempt:
     assigned: Assigned
     lease: str
-    gauge: Gauge
+    monitor: Monitor
     recipe: Recipe  # of the trial's own revision
     steps: dict[str, int]  # where each metric's count goes on from
     files: MetricFiles | EventFiles | None = None
 
 
 class StudyPlan(Plan):
+    """`settings` are the launcher's, and the commands run in `folder`."""
+
     def __init__(
         self,
-        session: Session,
         asker: Asker,
-        launcher: dict[str, Any],
-        place: str,
+        settings: dict[str, Any],
         parallelism: Parallelism,
         folder: Path,
         watch: CodeWatch | None = None,
     ) -> None:
-        self._watch = watch
-        self._session = session
+        self._session = asker.session
         self._asker = asker
-        self._launcher = launcher
-        self._want = Want(place=place)
+        self._settings = settings
+        self._launcher = launcher_for(asker.session, settings)
         self._parallelism = parallelism
         self._folder = folder
-        self._key = session.call(runs.key, runs.Named(asker.replica.name), patient=True)
+        self._watch = watch
+        self._folders = Folders(asker.session, asker.name, settings, patient=True)
+        self._pruner = Pruner(asker, self._folders.of_trial)
         self._attempts: dict[int, _Attempt] = {}  # by task
-        self._notified: set[str] = set()
-        self._pruner = Pruner(session, asker, self._checkpoint_dir)
+        self._has_looked_for_hydra = False
+
+    def work(self) -> None:
+        CommandWorker(self._session, self._asker.name, self, self._launcher).work()
+        # Afresh, since a job that was being ended may have written into a folder that was removed.
+        if self._asker.spec.keep_checkpoints is not None and self._asker.refresh():
+            Pruner(self._asker, self._folders.of_trial).prune()
 
     @property
     def parallel(self) -> int:  # type: ignore[override]
@@ -82,7 +87,7 @@ class StudyPlan(Plan):
 
     def claim(self, lease: str, timeout: float | None) -> Claim:
         try:
-            found = self._asker.ask(lease, self._want, timeout, linger=True)
+            found = self._asker.ask(lease, Want(place=self._launcher.place), timeout, linger=True)
         except runs.Missing:
             raise Over from None
         self._pruner.prune()
@@ -91,16 +96,15 @@ class StudyPlan(Plan):
         assigned = found[0]
         spec = self._asker.replica.spec_of(assigned.record)
         if spec.command is None:  # since a revision
-            hand_back(self._session, self._asker.replica.name, [assigned.claim])
+            hand_back(self._session, self._asker.name, [assigned.claim])
             raise Over
-        gauge = Gauge(self._session, self._asker, assigned)
-        cook = Recipe(spec, self._launcher)
-        gauge.unseeded = cook.unseeded
-        if self._parallelism.now(self._asker.spec) > 1 and SHARED_FOLDER.key not in self._notified:
-            self._notified.add(SHARED_FOLDER.key)
-            if cook.shares_hydras_folder(self._folder):
-                notify(self._session, self._asker.replica.name, SHARED_FOLDER)
-        self._attempts[assigned.claim.task] = _Attempt(assigned, lease, gauge, cook, {})
+        monitor, recipe = Monitor(self._asker, assigned), Recipe(spec, self._settings)
+        monitor.unseeded = recipe.unseeded
+        if self._parallelism.now(self._asker.spec) > 1 and not self._has_looked_for_hydra:
+            self._has_looked_for_hydra = True
+            if recipe.shares_hydras_folder(self._folder):
+                self._asker.notify(SHARED_FOLDER)
+        self._attempts[assigned.claim.task] = _Attempt(assigned, lease, monitor, recipe, {})
         return assigned.claim
 
     def command(self, claim: Claim) -> Command:
@@ -109,11 +113,11 @@ class StudyPlan(Plan):
         fields = self._fields(attempt.assigned)
         checkpoints = fields["checkpoint_dir"]
         if claim.adoption:
-            attempt.gauge.recall()
+            attempt.monitor.recall()
         else:
             self._record_folder(attempt, checkpoints)
             if claim.attempt > 1 and checkpoints.is_dir() and any(checkpoints.iterdir()):
-                attempt.steps = attempt.gauge.recall()
+                attempt.steps = attempt.monitor.recall()
         try:
             if claim.attempt == 1 and not claim.adoption and claim.task > restores.SHORTEST_LEAP:
                 _set_aside(checkpoints)
@@ -127,11 +131,6 @@ class StudyPlan(Plan):
     def stamp(self, claim: Claim) -> str | None:
         stamp = self._attempts[claim.task].recipe.source(self._folder).stamp()
         return self._watch.see(stamp) if self._watch else stamp
-
-    def tidy(self) -> None:
-        """Once all jobs are gone, since one that was being ended may have written into a folder that was removed."""
-        if self._asker.spec.keep_checkpoints is not None and self._asker.refresh():
-            Pruner(self._session, self._asker, self._checkpoint_dir).prune()
 
     def prepare(self, claim: Claim) -> Memory:
         files = self._attempts[claim.task].files
@@ -154,26 +153,26 @@ class StudyPlan(Plan):
         if final and lines.is_exhausted and not self.is_behind(claim):
             reports += (last := reader.finish())
             yield from last
-        attempt.gauge.add(reports)
-        self._notify(reader)
+        attempt.monitor.add(reports)
+        self._asker.notify(*reader.notices)
 
     def is_behind(self, claim: Claim) -> bool:
         files = self._attempts[claim.task].files
         return bool(files and files.is_behind)
 
     def cut_short(self, claim: Claim, memory: Memory) -> Outcome | None:
-        return self.conclude(claim, memory, "") if self._attempts[claim.task].gauge.should_stop() else None
+        return self.conclude(claim, memory, "") if self._attempts[claim.task].monitor.should_stop() else None
 
     def conclude(self, claim: Claim, memory: Memory, last_lines: str) -> Outcome:
         attempt = self._attempts[claim.task]
-        spec, gauge = self._asker.replica.spec_of(attempt.assigned.record), attempt.gauge
+        spec, monitor = self._asker.replica.spec_of(attempt.assigned.record), attempt.monitor
         reader = Reader(spec, memory)
         reader.check_step()
-        self._notify(reader)
+        self._asker.notify(*reader.notices)
         try:
-            result = gauge.result({name: reader.last[name] for name in spec.recorded if name in reader.last})
+            result = monitor.result({name: reader.last[name] for name in spec.recorded if name in reader.last})
         except Invalid:
-            name = next(each.metric for each in spec.objective if each.metric not in gauge.last)
+            name = next(each.metric for each in spec.objective if each.metric not in monitor.last)
             error = with_last_lines(reader.explain_missing(name), last_lines)
             return Outcome(claim.task, claim.fence, "failed", error=error)
         return Outcome(claim.task, claim.fence, "done", Stored(values.encode(result)))
@@ -185,14 +184,10 @@ class StudyPlan(Plan):
         announce(self._asker.spec, self._attempts.pop(claim.task).assigned, outcome, refused=refused)
 
     def _fields(self, assigned: Assigned) -> dict[str, Any]:
-        trial, folder = assigned.record, self._checkpoint_dir(assigned.record.number)
+        trial, folder = assigned.record, self._folders.of_trial(assigned.record.number)
         if assigned.repeats is not None:  # by its task, since one that is done afresh keeps its number
-            repeats = recipe.repeats_folder(self._session.backend.scratch, self._key, self._launcher)
-            folder = repeats / f"{trial.number}-{assigned.claim.task}"
-        return recipe.fields_for(trial.number, trial.params, folder, trial.seed)
-
-    def _checkpoint_dir(self, number: int) -> Path:
-        return recipe.trial_folder(self._session.backend.scratch, self._key, self._launcher, number)
+            folder = self._folders.repeats / f"{trial.number}-{assigned.claim.task}"
+        return fields_for(trial.number, trial.params, folder, trial.seed)
 
     def _record_folder(self, attempt: _Attempt, checkpoints: Path) -> None:
         """A folder under a `workdir` is saved as the trial's checkpoint, since only this driver may know that workdir.
@@ -201,12 +196,12 @@ class StudyPlan(Plan):
         """
         claim = attempt.assigned.claim
         path = None if checkpoints.is_relative_to(self._session.backend.scratch) else checkpoints
-        held = (self._asker.replica.name, attempt.lease, claim.task, claim.fence)
+        held = (self._asker.name, attempt.lease, claim.task, claim.fence)
         self._session.call(claim_ops.save, claim_ops.Save(*held, Stored(values.encode(path))), patient=True)
 
     def _inherit(self, parent: int, checkpoints: Path) -> None:
         """Copy the parent's folder whole or not at all, since a folder that exists is taken to be the trial's own."""
-        source = self._checkpoint_dir(parent)
+        source = self._folders.of_trial(parent)
         if not source.is_dir():
             log.warning(
                 "%s is not on this machine, so its child starts afresh; give the launcher a shared workdir", source
@@ -225,11 +220,6 @@ class StudyPlan(Plan):
             attempt.files = EventFiles(path, skip_existing=is_new_job)
         elif path:
             attempt.files = MetricFiles(path, set_aside=is_new_job)
-
-    def _notify(self, reader: Reader) -> None:
-        if new := [notice for notice in reader.notices if notice.key not in self._notified]:
-            notify(self._session, self._asker.replica.name, *new)
-            self._notified.update(notice.key for notice in new)
 
 
 def _set_aside(checkpoints: Path) -> None:

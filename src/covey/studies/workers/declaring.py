@@ -24,8 +24,8 @@ from covey.studies.records import TrialRecord
 from covey.studies.space import Params, Space, is_number
 from covey.studies.spec import Spec
 from covey.studies.workers.advisor import algorithm_for, proposal_for
+from covey.studies.workers.blueprint import Blueprint
 from covey.studies.workers.replica import look_at, read_specs
-from covey.studies.workers.tuning import Blueprint
 
 log = logging.getLogger("covey")
 

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from covey.client.session import Session
 from covey.errors import Invalid
 from covey.launchers.settings import choose
-from covey.pools.workers.plan import checkpoint_dir
+from covey.pools.workers.plan import checkpoints_folder
 from covey.pools.workers.source import Source
 from covey.pools.workers.templates import Template
 from covey.studies.records import TrialRecord
@@ -132,19 +133,16 @@ def fields_for(number: int, params: Mapping[str, Any], checkpoints: Path, seed: 
     return {**params, "trial": number, "checkpoint_dir": checkpoints, SEED: seed}
 
 
-def trial_folder(scratch: Path, run_key: str, launcher: Mapping[str, Any], number: int) -> Path:
-    return checkpoint_dir(scratch, run_key, choose(launcher), f"trial-{number}")
+class Folders:
+    """Where a study's commands keep their checkpoints, with a launcher's settings."""
 
+    def __init__(self, session: Session, study: str, launcher: Mapping[str, Any], *, patient: bool = False) -> None:
+        self._root = checkpoints_folder(session, study, choose(launcher), patient=patient)
+        self.repeats = self._root / "repeats"
 
-def repeats_folder(scratch: Path, run_key: str, launcher: Mapping[str, Any]) -> Path:
-    return checkpoint_dir(scratch, run_key, choose(launcher), "repeats")
+    def of_trial(self, number: int) -> Path:
+        return self._root / f"trial-{number}"
 
-
-def fresh_folder(scratch: Path, run_key: str, launcher: Mapping[str, Any], number: int) -> Path:
-    """An unused path for the checkpoints of a trial's second run."""
-    return checkpoint_dir(scratch, run_key, choose(launcher), f"again/{number}-{secrets.token_hex(4)}")
-
-
-def launcher_settings(spec: Spec, on: str | Mapping[str, Any] | None) -> dict[str, Any]:
-    """The spec's launcher, or `on` with those of the spec's settings that apply to it."""
-    return choose(spec.launcher, on)
+    def fresh(self, number: int) -> Path:
+        """An unused path for a trial's second run."""
+        return self._root / "again" / f"{number}-{secrets.token_hex(4)}"

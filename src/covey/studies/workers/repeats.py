@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from covey.client.user_code import load_work
-from covey.core import runs
 from covey.core.operations import RunRequest
 from covey.errors import Conflict, Invalid
+from covey.launchers.settings import choose
 from covey.pools.messages import Want
 from covey.pools.task import hand_back
 from covey.pools.workers.source import Source
@@ -19,11 +19,10 @@ from covey.studies.parameters import identity
 from covey.studies.records import merit
 from covey.studies.rules import Parallelism
 from covey.studies.trial import Trial
-from covey.studies.workers import recipe, tuning
+from covey.studies.workers import tuning
 from covey.studies.workers.asker import Asker, Assigned
-from covey.studies.workers.function import TrialRoutine
-from covey.studies.workers.gpus import run_trials
-from covey.studies.workers.recipe import launcher_settings
+from covey.studies.workers.function import TrialRoutine, run_trials
+from covey.studies.workers.recipe import Folders
 
 if TYPE_CHECKING:
     from covey.studies.study import Study
@@ -45,19 +44,21 @@ def confirm(
     source = tuning.source_of(spec, folder) if fn is None else Source.of_function(load_work(fn, "the trial"))
     session.call(repeat_ops.confirm, repeat_ops.Confirm(name, asker.contenders(top), repeats, source.stamp()))
 
+    launcher = choose(spec.launcher, on)
     if fn is None and spec.command is not None:
-        tuning.drive_commands(session, asker, spec, folder, on, Parallelism(parallel, spec.parallel))
+        from covey.studies.workers.command import StudyPlan
+
+        StudyPlan(asker, launcher, Parallelism(parallel, spec.parallel), folder).work()
     elif fn is None:
         routine = TrialRoutine(name, None, study._given, str(folder), asker=RepeatAsker)
-        run_trials(session, routine, launcher_settings(spec, on), parallel or spec.parallel, echo=False)
+        run_trials(session, routine, launcher, parallel or spec.parallel, echo=False)
     else:
         routine = TrialRoutine(name, fn, study._given, source=source, asker=RepeatAsker)
-        run_trials(session, routine, spec.launcher, parallel if parallel and parallel > 1 else None)
+        run_trials(session, routine, launcher, parallel if parallel and parallel > 1 else None)
 
     if spec.keep_checkpoints is not None and asker.refresh() and not asker.replica.view.stopped:
         session.call(checkpoint_ops.drop, checkpoint_ops.Drop(name, []))
-        key, launcher = session.call(runs.key, runs.Named(name)), recipe.launcher_settings(spec, on)
-        shutil.rmtree(recipe.repeats_folder(session.backend.scratch, key, launcher), ignore_errors=True)
+        shutil.rmtree(Folders(session, name, launcher).repeats, ignore_errors=True)
     check = session.call(repeat_ops.read, RunRequest(name))
     return check or Confirmation(None, False, "the repeated trials have been excluded", [])
 
@@ -65,10 +66,10 @@ def confirm(
 class RepeatAsker(Asker):
     def ask(self, lease: str, want: Want, timeout: float | None, *, linger: bool) -> list[Assigned]:
         def give_back(late: repeat_ops.Repeat | None) -> None:
-            hand_back(self._session, self._name, [late.claim] if late else [])
+            hand_back(self.session, self.name, [late.claim] if late else [])
 
-        request = repeat_ops.ClaimRepeat(self._name, lease, want)
-        repeat = self._session.wait(repeat_ops.claim, request, timeout, patient=True, hand_back=give_back)
+        request = repeat_ops.ClaimRepeat(self.name, lease, want)
+        repeat = self.session.wait(repeat_ops.claim, request, timeout, patient=True, hand_back=give_back)
         self.refresh()
         return [Assigned(repeat.record, repeat.claim, repeat.trial)] if repeat else []
 
@@ -80,7 +81,7 @@ class RepeatAsker(Asker):
                 break
             found.setdefault(identity(contender.params), contender)
         if not found:
-            raise Conflict(f"no trial of {self._name!r} can be the best yet, so there is nothing to confirm")
+            raise Conflict(f"no trial of {self.name!r} can be the best yet, so there is nothing to confirm")
         return list(found.values())
 
     def _best_first(self) -> Iterator[Contender]:

@@ -8,8 +8,6 @@ from typing import Any
 import msgspec
 
 from covey.client.handle import read_history
-from covey.client.notices import notify
-from covey.client.session import Session
 from covey.client.user_code import summarize_error
 from covey.core.metrics import LAST_STEP, Report
 from covey.core.notices import Notice
@@ -20,16 +18,14 @@ from covey.studies.curve import Curve
 from covey.studies.workers.asker import Asker, Assigned
 
 
-class Gauge:
+class Monitor:
     """An attempt that goes on from a checkpoint, or adopts a job, builds on what the trial reported before."""
 
-    def __init__(self, session: Session, asker: Asker, assigned: Assigned) -> None:
+    def __init__(self, asker: Asker, assigned: Assigned) -> None:
         self.last: dict[str, float] = {}
         self.stopped: str | None = None  # why it should stop; once set, it stays
         self.annotations: dict[str, Any] = dict(assigned.record.annotations)
         self.unseeded: str | None = None  # why the seed may not have been passed on
-        self._session = session
-        self._study = asker.replica.name
         self._asker = asker
         self._spec = asker.replica.spec_of(assigned.record)
         if assigned.repeats is not None:
@@ -44,7 +40,7 @@ class Gauge:
 
     def recall(self) -> dict[str, int]:
         """Take in what the trial reported earlier. Returns each metric's last whole step."""
-        points = list(read_history(self._session, self._study, str(self._assigned.claim.task), patient=True))
+        points = list(read_history(self._asker.session, self._asker.name, str(self._assigned.claim.task), patient=True))
         self.add(Report({point.name: point.value}, point.step) for point in points)
         self._recalled = set(self._curves)
         return {point.name: math.floor(point.step) for point in points}
@@ -83,7 +79,7 @@ class Gauge:
             if objective.use == "best":
                 counted[name] = min([counted[name], *self._curves[name].values], key=objective.score)
         if self._spec.stopping_rule and not self.stopped and (doubt := self._why_unstoppable(asked)):
-            notify(self._session, self._study, doubt)
+            self._asker.notify(doubt)
         if self._assigned.repeats is not None:
             return {"metrics": counted, "stopped": self.stopped, "unseeded": self.unseeded}
         violations = self._violations(counted)
@@ -100,7 +96,7 @@ class Gauge:
                 f"the sampler's constraints_func raised {summarize_error(error)} for trial {trial.number}, and such "
                 "trials count as infeasible; its `user_attrs` are the trial's metrics and what it gave trial.annotate"
             )
-            notify(self._session, self._study, Notice("constraints_func raised", text))
+            self._asker.notify(Notice("constraints_func raised", text))
             return [math.inf]
 
     def _why_unstoppable(self, asked: bool) -> Notice | None:
