@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from covey import values
-from covey.core import leases, runs
+from covey.core import leases
 from covey.core.blobs import INLINE_LIMIT, Stored
 from covey.core.operations import Id, Key, Pending, Role, RunRequest, Transaction, operation, storable
 from covey.core.settings import plain
@@ -140,15 +140,13 @@ def exhaust(tx: Transaction, request: Exhaust) -> None:
     """Note that the algorithm has nothing to suggest after the trials that it knew of."""
     study = State.lock(tx, request.run)
     if request.known == study.created and request.spec_revision in (None, study.spec_revision):
-        tx.execute("UPDATE studies SET points = created, paused = NULL WHERE run_id = :run_id", run_id=study.run.id)
+        study.update(points=study.created, paused=None)
 
 
 @operation("study.pause", Role.WORKER, repeatable=True)
 def pause(tx: Transaction, request: Pause) -> None:
     """Say in the study's status why no trial can be had, until one is added."""
-    run = runs.lock(tx, request.run, state.KIND)
-    reason = request.reason and storable(request.reason, 2000)
-    tx.execute("UPDATE studies SET paused = :reason WHERE run_id = :run_id", run_id=run.id, reason=reason)
+    State.lock(tx, request.run).update(paused=request.reason and storable(request.reason, 2000))
 
 
 def add_trials(tx: Transaction, study: State, proposals: Sequence[Proposal]) -> None:
@@ -174,9 +172,7 @@ def add_trials(tx: Transaction, study: State, proposals: Sequence[Proposal]) -> 
                 task=task,
                 parent=state.task_of(tx, run, proposal.parent),
             )
-    study.created, study.paused = study.created + len(proposals), None
-    sql = "UPDATE studies SET created = :created, points = :points, paused = NULL WHERE run_id = :run_id"
-    tx.execute(sql, run_id=run.id, created=study.created, points=study.points)
+    study.update(created=study.created + len(proposals), points=study.points, paused=None)
 
 
 def new_task(number: int, params: dict[str, Any]) -> NewTask:

@@ -70,8 +70,7 @@ def add(tx: Transaction, request: Add) -> int:
     number = study.created
     ask_ops.add_trials(tx, study, [ask_ops.Proposal(request.params)])
     task = state.task_of(tx, study.run, number)
-    tx.execute("UPDATE trials SET added = 1 WHERE task_id = :task", task=task)
-    tx.execute("UPDATE studies SET added = added + 1 WHERE run_id = :run_id", run_id=study.run.id)
+    study.mark_added(task)
     transitions.set_status_and_results(tx, study.run, {task: Stored(encoded)}, "done", "finished = :now", now=tx.now)
     return number
 

@@ -294,8 +294,7 @@ def _add(study: State, copy: Copy) -> int:
     _learn(study, trial._replace(notes=json.dumps(notes)), copy.facts)
     tx.execute("UPDATE tasks SET started = :started WHERE id = :task", task=task, started=copy.started)
     if copy.result is not None or copy.error is not None:
-        tx.execute("UPDATE trials SET added = 1 WHERE task_id = :task", task=task)
-        tx.execute("UPDATE studies SET added = added + 1 WHERE run_id = :run_id", run_id=study.run.id)
+        study.mark_added(task)
     if copy.result is not None:
         _complete(study, task, copy.result, copy.finished)
     elif copy.error is not None:
@@ -306,7 +305,8 @@ def _add(study: State, copy: Copy) -> int:
 @operation("optuna.rest", Role.WORKER, repeatable=True)
 def rest(tx: Transaction, request: AboutStudy) -> None:
     """Note that a program wants no more trials, so that the study is done until one does."""
-    tx.execute("UPDATE studies SET points = created WHERE run_id = :run_id", run_id=_lock(tx, request).run.id)
+    study = _lock(tx, request)
+    study.update(points=study.created)
 
 
 def _checked(study: State) -> State:

@@ -55,13 +55,11 @@ def begin_revision(tx: Transaction, study: State, spec: Spec, covers: Space | No
         replaced=json.dumps(old.to_mapping()),
     )
     points = None if covers is None else study.created + _untried(study, covers)
-    sql = "UPDATE studies SET spec_revision = :number, points = :points WHERE run_id = :run_id"
-    tx.execute(sql, run_id=run_id, number=number, points=points)
+    study.update(spec_revision=number, points=points)
     if spec.owner and spec.owner != old.owner:
         tx.execute("UPDATE runs SET owner = :owner WHERE id = :id", id=run_id, owner=storable(spec.owner))
     if spec.seed is not None:
-        sql = "UPDATE studies SET first_seed = coalesce(first_seed, seed), seed = :seed WHERE run_id = :run_id"
-        tx.execute(sql, run_id=run_id, seed=spec.seed)
+        study.update(first_seed=study.first_seed, seed=spec.seed)
     if spec.algorithm != old.algorithm:  # a sampler's own constraints go with it
         tx.execute("UPDATE trials SET violations = NULL WHERE run_id = :run_id", run_id=run_id)
 

@@ -57,10 +57,7 @@ def _score(tx: Transaction, study: State, done: list[Row]) -> None:
             }
         )
         if counts and _is_first_at_goal(study, result.metrics, result.stopped):
-            study.at_goal = row.number
-            tx.execute(
-                "UPDATE studies SET at_goal = :number WHERE run_id = :run_id", run_id=study.run.id, number=row.number
-            )
+            study.update(at_goal=row.number)
     sql = """UPDATE trials SET metrics = :metrics, score = :score, stopped = :why, violations = :violations
              WHERE task_id = :task"""
     tx.execute_many(sql, updates)
@@ -76,7 +73,7 @@ def score_again(tx: Transaction, study: State) -> None:
         if counts and _is_first_at_goal(study, trial.metrics, trial.reason):
             study.at_goal = trial.number
     tx.execute_many("UPDATE trials SET score = :score WHERE task_id = :task", updates)
-    tx.execute("UPDATE studies SET at_goal = :number WHERE run_id = :id", id=study.run.id, number=study.at_goal)
+    study.update(at_goal=study.at_goal)
     if study.at_goal is not None:
         _cancel_needless(tx, study)
 

@@ -45,6 +45,17 @@ class State(RunState):
         self.at_goal: int | None = row.at_goal
         self.paused: str | None = row.paused
 
+    def update(self, **columns: Any) -> None:
+        """Set columns of a locked study, both here and in its row."""
+        vars(self).update(columns)
+        changes = ", ".join(f"{name} = :{name}" for name in columns)
+        self.tx.execute(f"UPDATE studies SET {changes} WHERE run_id = :run_id", run_id=self.run.id, **columns)
+
+    def mark_added(self, task: int) -> None:
+        """Note that a trial ran elsewhere."""
+        self.tx.execute("UPDATE trials SET added = 1 WHERE task_id = :task", task=task)
+        self.update(added=self.added + 1)
+
     def has_task(self, status: str, stage: str = "") -> bool:
         """By default, a trial's."""
         sql = "SELECT 1 FROM tasks WHERE run_id = :run_id AND status = :status AND stage = :stage LIMIT 1"
