@@ -10,7 +10,7 @@ from covey.client import value_store
 from covey.client.value_store import ValueStore
 from covey.core.operations import RunRequest
 from covey.dashboard.visit import Visit
-from covey.federations.ops import read as federations
+from covey.federations.ops import read as federation_ops
 from covey.studies import tabular
 from covey.studies.study import Study
 from covey.wording.cells import spreadsheet_cell
@@ -28,8 +28,8 @@ def trials(visit: Visit) -> Response:
 def model(visit: Visit) -> Response:
     from covey.federations.workers.models import file_of
 
-    request = visit.given(federations.Model)
-    whole, store = visit.call(federations.whole, request), ValueStore(visit.session, request.run)
+    request = visit.given(federation_ops.Model)
+    whole, store = visit.call(federation_ops.whole, request), ValueStore(visit.session, request.run)
     stored = file_of(store, whole)
     parts = map(bytes, value_store.checked_parts(store, stored))
     headers = {**_saved_as(f"{request.run}-{whole.number}.safetensors"), "content-length": str(stored.size)}

@@ -147,9 +147,8 @@ class LocalLauncher(Launcher):
             return Reservation(self._owner)
         if "gpus" in job.needs:
             devices = capacity.gpus(self._environment({}))
-        if not (
-            reservation := reserve(self._owner, gpus=count, devices=devices) if devices else Reservation(self._owner)
-        ):
+        reservation = reserve(self._owner, gpus=count, devices=devices) if devices else Reservation(self._owner)
+        if reservation is None:
             raise Refused(f"waits for {count} of this machine's {len(devices)} GPUs to be free")
         return reservation
 

@@ -19,6 +19,7 @@ from covey.core.operations import Operation
 from covey.core.runs import Status
 from covey.core.settings import checked, checked_choice, checked_count, hinted
 from covey.errors import Conflict, Error, Invalid, LeaseLost, NotFound, RemoteError, Timeout
+from covey.launchers.registry import launcher_for
 from covey.pools import filters, inputs, rules, selecting, submission, tabular
 from covey.pools.code import Code
 from covey.pools.messages import KIND, Claim, Receipt, TaskStatus, Terms, Until, Want
@@ -230,7 +231,13 @@ class Pool(TaskRun):
                 from covey.pools.workers.on_engine import work_on_engine
 
                 return work_on_engine(
-                    self._session, routine, self._launcher(on), count, fresh=fresh, echo=echo, label=self._jobs_label
+                    self._session,
+                    routine,
+                    launcher_for(self._session, on),
+                    count,
+                    fresh=fresh,
+                    echo=echo,
+                    label=self._jobs_label,
                 )
             is_here = processes is None and not fresh and on is None
             return work_on_this_host(self._session, routine, None if is_here else count, fresh=fresh, echo=echo)
@@ -266,7 +273,7 @@ class Pool(TaskRun):
         from covey.pools.workers.plan import PoolPlan
         from covey.pools.workers.templates import Template
 
-        launcher = self._launcher(on)
+        launcher = launcher_for(self._session, on)
         intake = Intake(
             self.name,
             msgspec.structs.replace(_want(where, stage), place=launcher.place),

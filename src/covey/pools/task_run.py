@@ -2,20 +2,15 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
 
 from covey.client.handle import RunHandle, run_folder
 from covey.core import run_folders, runs
 from covey.core.loops import batches
 from covey.errors import Error
-from covey.launchers.registry import launcher_for
 from covey.pools.ops import logs
 from covey.pools.workers.orphans import end_orphans
-
-if TYPE_CHECKING:
-    from covey.launchers import Launcher
 
 FOLLOW_INTERVAL = 0.2
 
@@ -50,9 +45,6 @@ class TaskRun(RunHandle):
 
     def _end_orphans(self) -> None:
         end_orphans(self._session, self.name)
-
-    def _launcher(self, settings: str | Mapping[str, Any]) -> "Launcher":
-        return launcher_for(self._session, settings)
 
     def _log(self, task: int, attempt: int | None, follow: bool) -> Iterator[bytes]:
         request = logs.ReadLog(self.name, task, attempt)

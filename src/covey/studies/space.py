@@ -92,10 +92,10 @@ class Space(Mapping[str, Parameter]):
             if name in given:
                 with suppress(ValueError):
                     return parameter.accept(given[name])
-            if is_number(value := given.get(name)):
+            if is_finite(value := given.get(name)):
                 if isinstance(parameter, Range):
                     return parameter.nearest(value)
-                if all(map(is_number, parameter.choices)):
+                if all(map(is_finite, parameter.choices)):
                     return min(parameter.choices, key=lambda choice: abs(choice - value))
             return fill(name, parameter)
 
@@ -105,7 +105,7 @@ class Space(Mapping[str, Parameter]):
         """Where the value of `name` in `params` lies from 0 to 1. None if there is none, or none in today's bounds."""
         parameter, value = self[name], params.get(name)
         if isinstance(parameter, Range):
-            return parameter.to_unit(value) if is_number(value) and parameter.low <= value <= parameter.high else None
+            return parameter.to_unit(value) if is_finite(value) and parameter.low <= value <= parameter.high else None
         return parameter.to_unit(parameter.accept(value)) if name in params and value in parameter.choices else None
 
     def has(self, params: Params) -> bool:
@@ -161,7 +161,7 @@ class Space(Mapping[str, Parameter]):
         return families
 
 
-def is_number(value: object) -> TypeGuard[float]:
+def is_finite(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 

@@ -22,10 +22,11 @@ Unattended = Annotated[
 
 def check_for_slurm(run: "TaskRun", stored: Mapping[str, Any], on: str | dict[str, Any] | None) -> dict[str, Any]:
     """Returns the launcher's settings. Raises, before anything is created, if no job could drive the run."""
+    from covey.launchers.registry import launcher_for
     from covey.launchers.settings import choose
     from covey.unattended.submit import check
 
-    launcher = run._launcher(choose({"name": "local", **stored}, on))
+    launcher = launcher_for(run._session, choose({"name": "local", **stored}, on))
     check(run._session, launcher.name)
     return launcher.settings
 

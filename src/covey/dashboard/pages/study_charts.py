@@ -13,7 +13,7 @@ from covey.dashboard.scales import Kind, Scale
 from covey.studies.ops.views import Score, Timed
 from covey.studies.parameters import Choice, Parameter
 from covey.studies.records import STATUSES, TrialRecord, ranked
-from covey.studies.space import is_number
+from covey.studies.space import is_finite
 from covey.studies.spec import Objective, Spec
 from covey.wording.words import assignments, brief
 
@@ -183,7 +183,7 @@ def slice_by(name: str, spec: Spec, trials: Sequence[TrialRecord], scale: Scale)
         axis = {"tickvals": list(range(parameter.size)), "ticktext": labels, "range": [-0.5, parameter.size - 0.5]}
         axis["ticklabeloverflow"] = "allow"
     # Since a revision, a trial's value may have no place on the axis.
-    has_place = parameter.choices.__contains__ if isinstance(parameter, Choice) else is_number
+    has_place = parameter.choices.__contains__ if isinstance(parameter, Choice) else is_finite
     having = [trial for trial in trials if name in trial.params and has_place(trial.params[name])]
 
     def label(trial: TrialRecord) -> str:

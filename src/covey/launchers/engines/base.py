@@ -61,11 +61,8 @@ class EngineLauncher(Launcher):
         if self._ignored:
             log.warning("the %s launcher does not apply: %s", self.name, self._ignored)
             self._ignored = ""
-        if (
-            not self.shares_gpus
-            and not self._has_rounded
-            and 0 < job.needs.get("gpus", self.settings.get("gpus") or 0) < 1
-        ):
+        is_fraction = 0 < job.needs.get("gpus", self.settings.get("gpus") or 0) < 1
+        if is_fraction and not self.shares_gpus and not self._has_rounded:
             log.warning(
                 "%s cannot share a GPU between jobs, so each gets a whole one; a worker on a node can", self.name
             )

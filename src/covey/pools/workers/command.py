@@ -21,6 +21,7 @@ from covey.pools.messages import Claim, Outcome
 from covey.pools.ops import claim as claim_ops
 from covey.pools.ops import finish as finish_ops
 from covey.pools.ops import jobs
+from covey.pools.task import hand_back
 from covey.pools.workers import metric_lines, origins
 from covey.pools.workers.metric_lines import CHUNK, Lines, Turn
 from covey.pools.workers.orphans import Sweeper
@@ -280,11 +281,10 @@ class CommandWorker:
                 hint = f"the same command adopts them, and `covey stop {self._run}` ends them"
                 log.warning("jobs left on %s: %d; %s", self._launcher.name, len(self._followed), hint)
             return
-        released = [Outcome(job.claim.task, job.claim.fence, "released") for job in self._followed.values()]
         try:
             # First, so that no worker can adopt a job that is being ended and take that for a failure.
-            if released:
-                self._session.call(finish_ops.finish, finish_ops.Finish(self._run, released))
+            if claims := [job.claim for job in self._followed.values()]:
+                hand_back(self._session, self._run, claims, "released")
             self._sweeper.sweep(patient=False)
         except Unavailable:
             self._launcher.forget_all([job.name for job in self._followed.values()])

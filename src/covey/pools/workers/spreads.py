@@ -12,14 +12,14 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+|-\d*\.\d+")  # all that argparse takes for 
 _HYDRA_WORD = re.compile(r"(?!(?:null|true|false|inf|nan)\Z)[a-z_/][\w./-]*", re.ASCII | re.IGNORECASE)
 
 
-def plain(value: Any) -> Any:
+def as_python(value: Any) -> Any:
     """NumPy's and PyTorch's values as Python's, since their own text is rounded and abridged."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def as_text(name: str, value: Any) -> str:
     """One value within one argument. Lists and mappings become JSON."""
-    value = plain(value)
+    value = as_python(value)
     if not isinstance(value, dict | list | tuple):
         return str(value)
     try:
@@ -30,12 +30,12 @@ def as_text(name: str, value: Any) -> str:
 
 def flags(values: Mapping[str, Any]) -> Iterator[str]:
     for name, given in values.items():
-        value = plain(given)
+        value = as_python(given)
         if value is True:
             yield f"--{name}"
         elif isinstance(value, list | tuple):
             yield f"--{name}"
-            yield from (_list_item(name, plain(item)) for item in value)
+            yield from (_list_item(name, as_python(item)) for item in value)
         elif value is not False and value is not None:
             yield f"--{name}={as_text(name, value)}"  # Apart from its flag, -1e-05 would be taken for another one.
 
@@ -57,7 +57,7 @@ def overrides(values: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _for_hydra(given: Any) -> str:
-    value = plain(given)
+    value = as_python(given)
     if value is None or isinstance(value, bool):
         return json.dumps(value)
     if isinstance(value, int | float):

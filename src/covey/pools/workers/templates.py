@@ -172,7 +172,7 @@ def _fill_group(group: _Group, values: Mapping[str, Any], spread: Mapping[_Argum
 
 def _is_active(group: _Group, values: Mapping[str, Any]) -> bool:
     own = [piece for item in group if isinstance(item, tuple) for piece in item if isinstance(piece, _Field)]
-    found = [spreads.plain(_look_up(field.name, values)) for field in own]
+    found = [spreads.as_python(_look_up(field.name, values)) for field in own]
     return not any(value is _MISSING or value is None or value is False for value in found)
 
 

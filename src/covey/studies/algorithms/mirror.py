@@ -16,7 +16,7 @@ from covey.studies.algorithms.base import Search
 from covey.studies.algorithms.samplers import constraints_func
 from covey.studies.parameters import Choice, Parameter, Range, identity
 from covey.studies.records import History, TrialRecord
-from covey.studies.space import Params, is_number
+from covey.studies.space import Params, is_finite
 
 
 class Axis:
@@ -55,7 +55,7 @@ class Axis:
     def stretched(self, value: Any) -> BaseDistribution | None:
         """The range that reaches as far as `value`, if that lies beyond an end and on the same scale."""
         span = self.distribution
-        if not (self._is_own_scale and isinstance(span, FloatDistribution | IntDistribution) and is_number(value)):
+        if not (self._is_own_scale and isinstance(span, FloatDistribution | IntDistribution) and is_finite(value)):
             return None
         if span.low <= value <= span.high or (span.log and value <= 0):
             return None

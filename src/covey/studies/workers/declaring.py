@@ -21,7 +21,7 @@ from covey.studies.ops import declare as declare_ops
 from covey.studies.ops.scoring import Result
 from covey.studies.parameters import Parameter, Range, identity
 from covey.studies.records import TrialRecord
-from covey.studies.space import Params, Space, is_number
+from covey.studies.space import Params, Space, is_finite
 from covey.studies.spec import Spec
 from covey.studies.workers.advisor import algorithm_for, proposal_for
 from covey.studies.workers.blueprint import Blueprint
@@ -129,7 +129,7 @@ def _as_point(space: Space, given: Params) -> Params:
         try:
             return parameter.accept(given[name])
         except ValueError as problem:
-            if isinstance(parameter, Range) and not is_number(given[name]):
+            if isinstance(parameter, Range) and not is_finite(given[name]):
                 raise Invalid(f"the value {given[name]!r} for {name!r} {problem}") from None
             log.warning("the value %r for %r %s; it is recorded as it is", given[name], name, problem)
             return given[name]
