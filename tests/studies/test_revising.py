@@ -197,7 +197,8 @@ def test_failures_that_cannot_run_again_do_not_end_the_next_revision(ws):
 @folder_only
 @pytest.mark.slow
 def test_a_driver_follows_from_a_command_to_a_function_and_to_another(ws, tmp_path):
-    gate = "import os, time\ndef wait(path):\n    while not os.path.exists(path): time.sleep(0.01)\n"
+    gate = "import os, time\ndef wait(path):\n    os.mkdir('at-' + path)\n"
+    gate += "    while not os.path.exists(path): time.sleep(0.01)\n"
     (tmp_path / "steps.py").write_text(gate + "def second(t):\n    wait('2'); return 2\ndef third(t):\n    return 3\n")
     ways = [
         {"command": [sys.executable, "-c", "import steps; steps.wait('1'); print('loss=1')", "{n}"]},
@@ -210,7 +211,8 @@ def test_a_driver_follows_from_a_command_to_a_function_and_to_another(ws, tmp_pa
         driver = thread.submit(study.tune)
         try:
             for number in (1, 2):
-                eventually(lambda: statuses(study)[number - 1 :] == ["running"])  # noqa: B023
+                # Not by its status: a function's trial also shows as running while the commands' worker hands it back.
+                eventually((tmp_path / f"at-{number}").exists)
                 ws.study("s", specs[number], revise=True)
                 (tmp_path / str(number)).touch()
         finally:
