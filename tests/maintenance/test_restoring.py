@@ -1,5 +1,7 @@
 """A restored workspace, as its users meet it. `tests/model/test_restores.py` goes through every kind of hold."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import optuna
 import pytest
@@ -83,6 +85,22 @@ def test_an_optuna_program_is_told_when_a_restore_takes_the_trial_that_it_has_ju
         assert study.trials == []
         with pytest.raises(covey.Conflict, match="restored from a backup"):
             study._storage.get_trial(trial._trial_id)  # as `optimize` does for its callbacks
+
+
+def test_a_backup_that_two_workers_open_at_once_is_restored_once(folder, ws, tmp_path, monkeypatch):
+    ws.pool("p").submit([1])
+    back_up(ws._session.backend, tmp_path / "copy")
+    with covey.connect(tmp_path / "copy") as slow, covey.connect(tmp_path / "copy") as quick, ExitStack() as holds:
+        migrate, claimed = slow._session.backend._migrate, []
+
+        def be_overtaken():
+            claimed.append(holds.enter_context(quick.pool("p").claim()))
+            migrate()
+
+        monkeypatch.setattr(slow._session.backend, "_migrate", be_overtaken)
+        slow.pool("p").submit([2])
+        claimed[0].complete("kept")
+        assert [task.result for task in slow.pool("p").tasks(status="done")] == ["kept"]
 
 
 def test_an_actor_does_not_take_forgotten_weights_for_a_new_version_of_their_number(folder, ws, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from covey.core.backend import Backend
 from covey.core.blob_store import Buffer
 from covey.core.engine import UPKEEP_INTERVAL, Engine
 from covey.core.forks import ForkAware
-from covey.core.operations import Caller, Features, Operation, Pending, ReplyT, RequestT, RunRequest
+from covey.core.operations import Caller, Features, Operation, Pending, ReplyT, RequestT, RunRequest, Transaction
 from covey.core.runs import Missing
 from covey.errors import Conflict, Invalid, NotFound, Unavailable
 from covey.storage import DATABASE, blob_home, versions, wakeups
@@ -61,9 +61,7 @@ class Folder(Backend, ForkAware):
             self.database.require_in_place()  # the child of a fork must not create it anew
             if self.path.exists() and not self.path.is_dir():
                 raise Invalid(f"{self.path} is a file, and a workspace is a folder")
-            is_copy = self._was_never_opened()
-            for name in ("processes", "listeners"):
-                (self.path / name).mkdir(parents=True, exist_ok=True)
+            (self.path / "processes").mkdir(parents=True, exist_ok=True)
             mark = secrets.token_hex(16)
             self._presence.add(mark)
             try:
@@ -71,8 +69,6 @@ class Folder(Backend, ForkAware):
                 self._refuse_if_moved()
                 self._warn_if_a_servers()
                 self._open_database()
-                if is_copy:
-                    self.engine.transact(restores.mark_as_found_backup)
                 self.engine.blob_store = blob_home.store_of_folder(self.engine, self._blobs)
             except BaseException:
                 self.database.close()
@@ -192,8 +188,12 @@ class Folder(Backend, ForkAware):
 
     def _was_never_opened(self) -> bool:
         """So its database was copied here, as by the first release's `covey backup`, which left no mark."""
-        traces = ("processes", "listeners", "reserve", "upkeep")
-        return self.database.path.exists() and not any((self.path / name).exists() for name in traces)
+        return not any((self.path / name).exists() for name in ("listeners", "reserve", "upkeep"))
+
+    def _mark_if_copied(self, tx: Transaction) -> None:
+        """Asks again under the write lock, since another process may have opened the copy and begun work in it."""
+        if self._was_never_opened():
+            restores.mark_as_found_backup(tx)
 
     def _refuse_if_moved(self) -> None:
         notice = self.path / MOVED
@@ -226,6 +226,9 @@ class Folder(Backend, ForkAware):
         except Unavailable:
             reserve.unlink(missing_ok=True)
             self._migrate()
+        if self._was_never_opened():
+            self.engine.transact(self._mark_if_copied)
+        (self.path / "listeners").mkdir(exist_ok=True)
         if not reserve.exists() and shutil.disk_usage(self.path).free > 3 * RESERVE_BYTES:
             reserve.write_bytes(os.urandom(RESERVE_BYTES))
 
@@ -241,6 +244,7 @@ class Folder(Backend, ForkAware):
 
     def _create(self) -> None:
         """Build the database aside, so that it appears whole. Of several processes, the first to finish wins."""
+        (self.path / "listeners").mkdir(exist_ok=True)
         self.listen(None).close()  # a file system without pipes is refused now, and not when a worker first waits
         draft = self.path / f"{DATABASE}.{secrets.token_hex(4)}"
         try:
