@@ -127,7 +127,9 @@ class Fault(NamedTuple):
         """The names of those that no other fault may strike meanwhile."""
         if self.target:
             return [self.target]
-        return sorted([*site.disks, *(site.machine() if self.action is power_cut else site.services())])
+        names = [*site.disks, *(site.machine() if self.action is power_cut else site.services())]
+        # A fault on a shard ends only once the servers are back, and nobody starts one that is being waited for here.
+        return sorted(names, key=lambda name: not name.startswith("shard-"))
 
     def strike(self, site):
         for name in site.members.keys() & self.victims(site):
