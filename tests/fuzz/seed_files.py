@@ -10,6 +10,10 @@ _TABLES = [
 METRICS = {
     "table_of_metrics": _TABLES,
     "lines_of_metrics": [*_TABLES, '{"epoch": 1, "loss": 0.5}\n{\n  "val_loss": 1,\n  "epoch": 2\n}\n', "loss 1\n"],
+    "document_of_metrics": [
+        '[\n {"loss": 0.5, "epoch": 1},\n {"loss": NaN, "val_loss": "1", "epoch": 2}\n]\n',
+        '{\n "Epoch": 2, "log": [{"epoch": 1, "a": {"loss": 1}}, 3], "b": {"loss": null}, "val_loss": [1]\n}\nloss=2',
+    ],
     "metrics_by_pattern": ["[1] loss is 0.5\n[2.5] loss is x\repoch is 3\n"],
 }
 

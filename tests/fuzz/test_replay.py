@@ -123,3 +123,9 @@ def test_whatever_the_parser_of_yaml_raises_is_explained(value):
 
 def test_a_projection_that_holds_no_terms_is_shown_as_unknown():
     assert unproject('{"a": 0, "b": "sx"}', "?") == {"a": "?", "b": "x"}
+
+
+def test_a_lone_surrogate_in_json_does_not_keep_the_reader_from_being_handed_over():
+    line = json.dumps({"\udcff": 1, "a\udcff": {"loss": 2, "epoch": "\udcff", "val_loss": "\udcff"}}) + "\n"
+    TARGETS["metric_lines"](line.encode() * 3)
+    TARGETS["metric_files"](*TARGETS["metric_files"].inputs(document_of_metrics=[f"[{line * 3}"]))

@@ -35,6 +35,10 @@ def lines_of_metrics(data):
     _check_followed(READER_SPEC, "metrics.log", data)
 
 
+def document_of_metrics(data):
+    _check_followed(READER_SPEC, "metrics.json", data)
+
+
 def metrics_by_pattern(data):
     _check_followed(PATTERN_SPEC, "metrics.log", data)
 
@@ -56,4 +60,4 @@ def _follow(spec, name, stages):
     return repr(msgspec.msgpack.decode(msgspec.msgpack.encode(reports), type=list[Report])), reader.notices
 
 
-metric_files = OneOf(table_of_metrics, lines_of_metrics, metrics_by_pattern)
+metric_files = OneOf(table_of_metrics, lines_of_metrics, document_of_metrics, metrics_by_pattern)

@@ -1,5 +1,7 @@
 """Files that change between reads, each of which is made by a driver that has just adopted the job."""
 
+import json
+
 import pytest
 
 from covey.pools.workers.metric_lines import Turn
@@ -46,6 +48,54 @@ def test_a_table_that_is_written_again_with_a_new_column_gives_each_row_once(tmp
         follower.read()
     assert follower.read(final=True) == [(0, 0.5), (1, 0.25)]
     assert curve(follower.reports, "loss") == [(0, 9), (0, 8), (1, 7)]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "document",
+    [
+        lambda history: history,
+        lambda history: history[-1],
+        lambda history: {"log_history": history, "epoch": history[-1]["epoch"]},
+        lambda history: {
+            "history": [{"eval": {"val_loss": each["val_loss"]}, "epoch": each["epoch"]} for each in history]
+        },
+    ],
+    ids=["a list", "the latest", "a state", "nested"],
+)
+def test_json_that_is_dumped_after_each_epoch_gives_each_value_once_and_at_its_own_step(tmp_path, document, indent):
+    follower, history = Follower(tmp_path / "m.json"), []
+    for epoch, loss in enumerate([0.5, 0.5, 0.25]):
+        history.append({"val_loss": loss, "epoch": epoch})
+        text = json.dumps(document(history), indent=indent) + "\n"
+        for written in ("", text[: len(text) // 2], text):
+            follower.path.write_text(written)
+            found = follower.read()
+        assert found == [(each["epoch"], each["val_loss"]) for each in history]
+    assert (follower.read(final=True), follower.reader.notices) == (found, [])
+
+
+@pytest.mark.parametrize(
+    ("document", "values", "doubts"),
+    [
+        ({"val_loss": 1, "best": {"val_loss": 2}}, [1], []),
+        ({"a": {"val_loss": 1}, "b": {"val_loss": 2}}, [1, 2], ["'val_loss' fits both 'a.val_loss' and 'b.val_loss'"]),
+        ({"val_loss": [1, 2]}, [], ["the table has '[1.0, 2.0]' for 'val_loss'"]),
+    ],
+)
+def test_a_name_that_fits_several_numbers_of_a_json_file_is_not_settled_in_silence(tmp_path, document, values, doubts):
+    follower = Follower(tmp_path / "m.json")
+    follower.path.write_text(json.dumps(document, indent=2))
+    assert [value for _, value in follower.read(final=True)] == values
+    assert [notice.text.partition(", which")[0].partition(", so")[0] for notice in follower.reader.notices] == doubts
+
+
+def test_a_result_beside_its_history_is_the_last_value_however_often_the_file_was_read(tmp_path):
+    follower = Follower(tmp_path / "m.json")
+    for losses in ([1], [1, 2]):
+        history = [{"val_loss": loss} for loss in losses]
+        follower.path.write_text(json.dumps({"val_loss": min(losses), "history": history}, indent=2))
+        assert follower.read()[-1][1] == 1
 
 
 def test_a_table_that_is_replaced_by_its_latest_row_gives_each(tmp_path):

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from covey.core.operations import storable
+
 #: Longer lines are skipped whole. A chunk that is given to `Lines` must be well over this size.
 MAX_LINE = 256 * 1024
 CHUNK = MAX_LINE * 3 // 2
@@ -200,7 +202,7 @@ def _flatten(document: dict[str, Any], prefix: str) -> Iterator[Printed]:
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
         elif isinstance(value, float) or (isinstance(value, str) and _NUMERIC_TEXT.fullmatch(value)):
-            yield Printed(prefix + key, float(value))
+            yield Printed(storable(prefix + key), float(value))  # JSON can spell a lone surrogate
 
 
 def _scan(text: str) -> Iterator[Printed]:

@@ -1,4 +1,4 @@
-"""Follows the files that a trial's command writes its metrics to: text, tables and TensorBoard's event files."""
+"""Follows the files that a trial's command writes its metrics to: text, tables, JSON and TensorBoard's event files."""
 
 import csv
 import glob
@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from covey.core.metrics import Report
 from covey.pools.workers import metric_lines
 from covey.pools.workers.metric_lines import CHUNK, Lines, Turn
+from covey.studies.workers import metric_documents
 from covey.studies.workers.collecting import Memory, Reader
 
 SEAM = 64  # how many of the bytes last read from a file are kept, to notice that it has been rewritten
@@ -87,6 +88,9 @@ class _File:
         with self._path.open("rb") as file:
             if not self._find_place(file):
                 return
+            if (content := self._document(file)) is not None:
+                yield from metric_documents.Document(place, self._reader).read(content, final=final)
+                return
             start, seam = place["position"], place["seam"]
             file.seek(start)
             data = file.read(CHUNK)
@@ -108,6 +112,23 @@ class _File:
             known = max(place.get("rows", 0), place.get("known rows", 0))
             place.update({"position": 0, "seam": b"", "muted": 0, "header": None, "rows": 0, "known rows": known})
         return True
+
+    def _document(self, file: BinaryIO) -> bytes | None:
+        """All that it holds, if that is JSON which cannot be read line by line."""
+        has_patterns = self._spec.collect and self._spec.collect.patterns
+        file.seek(0)
+        if self._path.suffix.lower() != ".json" or has_patterns or self._place.get("muted"):
+            return None
+        if not metric_documents.OPENING.match(opening := file.read(1000)):
+            return None
+        if self._path.stat().st_size <= metric_documents.LARGEST:
+            return opening + file.read(metric_documents.LARGEST)
+        self._reader.doubt(
+            "large document",
+            f"{self._path.name} has more than {metric_documents.LARGEST:,} bytes, so it is read line by line, and a "
+            "value may get the wrong step; write one JSON object a line",
+        )
+        return None
 
     def _read_line(self, line: str, *, is_old: bool) -> list[Report]:
         place = self._place
