@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import covey
-from tests.federations.support import joined, outcomes, simulate, stepping, zeros
+from covey.values.weights import encode_weights
+from tests.federations.support import ByHand, joined, outcomes, simulate, stepping, zeros
 from tests.support.waiting import eventually
 
 on_a_folder = pytest.mark.backends("folder")
@@ -249,3 +250,15 @@ def test_starting_again_with_fewer_rounds_than_are_finished_keeps_them(ws):
     for rounds in (2, 1):
         status = simulate(ws, zeros(), stepping, 1, rounds=rounds).status()
     assert (status.state, status.finished, status.total, status.reason) == ("done", 2, 2, "it has finished 2 rounds")
+
+
+@on_a_folder
+def test_only_the_answer_that_closes_a_draw_wakes_those_who_wait(ws):
+    fed = ws.federation("f")
+    fed.start(zeros(), rounds=1, clients_per_round=2)
+    first, last = ByHand(fed, "a"), ByHand(fed, "b")
+    with ws._session.backend.listen("f") as listener:
+        first.answer(encode_weights(zeros()))
+        assert listener.wait(0) == set()
+        last.answer(encode_weights(zeros()))
+        assert listener.wait(0) == {"f"}

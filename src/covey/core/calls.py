@@ -24,7 +24,7 @@ class Call(Generic[RequestT, ReplyT]):
     def __init__(self, operation: Operation[RequestT, ReplyT], request: RequestT, request_id: str | None) -> None:
         self._operation, self._request = operation, request
         self._request_id = None if operation.repeatable else request_id
-        self._id = request_id or secrets.token_hex(12)
+        self._id = request_id or (secrets.token_hex(12) if operation.writes else "")
         self.doomed: list[str] = []  # by its last transaction, so they may be deleted only once there is a reply
 
     def first_step(self) -> Step:

@@ -1,7 +1,7 @@
 """What all kinds of run share: a unique name, settings, a status, and stop, resume and delete."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -110,7 +110,7 @@ def kind_of(tx: Transaction, name: str) -> str | None:
     return tx.scalar("SELECT kind FROM runs WHERE name = :name", name=name)  # type: ignore[no-any-return]
 
 
-def lock(tx: Transaction, name: str, *kinds: str) -> Run:
+def lock(tx: Transaction, name: str, *kinds: str, wakes: bool = True) -> Run:
     """Find a run in order to change it: lock its row, advance its revision and wake those who wait on it."""
     advance = "UPDATE runs SET revision = revision + 1 WHERE name = :name"
     row = None
@@ -119,7 +119,8 @@ def lock(tx: Transaction, name: str, *kinds: str) -> Run:
         if row is None:
             _lock_with_groups(tx, "name = :name", name=name)
     row = row or tx.one(f"{advance} RETURNING {_COLUMNS}", name=name)
-    tx.wake(name)
+    if wakes:
+        tx.wake(name)
     return _checked(row, name, kinds)
 
 
@@ -317,3 +318,11 @@ class RunState:
     @classmethod
     def lock(cls, tx: Transaction, name: str) -> Self:
         return cls(tx, lock(tx, name, cls.kind))
+
+    @classmethod
+    def still(cls, tx: Transaction, name: str, run_id: int, get: Callable[[Transaction, str], Run]) -> Self:
+        """For a caller that has met the run, and so must not wait for it to be created again. `get` finds or locks."""
+        with suppress(Missing):
+            if (run := get(tx, name)).id == run_id and run.kind == cls.kind:
+                return cls(tx, run)
+        raise NotFound(f"{cls.kind} {name!r} was deleted")

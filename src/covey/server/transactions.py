@@ -58,7 +58,7 @@ class Transactions:
     def _serve(self, queue: SimpleQueue[_Job | None], largest_group: int) -> None:
         writers = 1
         while (first := queue.get()) is not None:
-            jobs = _gather(queue, first, largest_group, expected=writers)
+            jobs = _gather(queue, first, largest_group, expected=writers) if largest_group > 1 else [first]
             if len(jobs) == 1 or not self._run_together(jobs):
                 for job in jobs:
                     self._run_alone(job, writes=queue is self._writes)

@@ -270,8 +270,8 @@ def wanted(tx: Transaction, request: AboutAssignment) -> bool:
 @operation("federation.answer", Role.WORKER, repeatable=True)
 def answer(tx: Transaction, request: Answer) -> Outcome:
     """Answer an assignment. The first answer settles it, so a repeat changes nothing."""
-    state = State.lock(tx, request.run)
-    row = _own_assignment(state, request)
+    state = State(tx, runs.lock(tx, request.run, KIND, wakes=False))
+    row, turn = _own_assignment(state, request), state.turn
     if row is None and request.outcome == "declined":
         return "unused"  # declining deletes the assignment, so this may be a repeat
     if row is None:
@@ -291,6 +291,8 @@ def answer(tx: Transaction, request: Answer) -> Outcome:
     else:
         _store(state, request, outcome, None)  # for the history alone
     rounds_ops.advance(state)
+    if state.turn != turn:  # until then nobody has anything new to do, and each who has answered would ask in vain
+        tx.wake(request.run)
     return outcome
 
 

@@ -172,7 +172,7 @@ def _ask(state: State, names: Collection[str]) -> None:
     shared = {"run_id": state.run.id, "round": state.number, "draw": state.draw, "task": state.task}
     # A site sees its assignments' ids. So a secret draw uses up one for every client, or the gaps would give it away.
     everyone = state.settings.clients if state.settings.rate is not None else None
-    if rows := [(name,) for name in sorted(set(everyone or names) - state.drawn())]:
+    if (wanted := set(everyone or names)) and (rows := [(name,) for name in sorted(wanted - state.drawn())]):
         state.tx.insert_many(
             "federation_assignments", {**shared, "outcome": "asked", "asked": state.tx.now}, ["client"], rows
         )

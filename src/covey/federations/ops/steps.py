@@ -13,7 +13,7 @@ from covey.core import blobs, metrics, notices, runs
 from covey.core.blobs import Stored
 from covey.core.operations import Id, Name, Pending, Request, Role, RunRequest, Transaction, operation, storable
 from covey.core.runs import Status
-from covey.errors import Invalid, NotFound
+from covey.errors import Invalid
 from covey.federations import doubts
 from covey.federations.ops import results
 from covey.federations.ops import rounds as rounds_ops
@@ -119,9 +119,8 @@ def list_due(tx: Transaction, request: Request) -> list[Drive]:
 def next_step(tx: Transaction, request: Drive) -> Selection | Aggregation | Judgement | Ended:
     """Waits for a step that this driver can take, or for the federation to end."""
     check_speaks_for(tx, None)
-    if request.run_id not in (None, tx.scalar("SELECT id FROM runs WHERE name = :name", name=request.run)):
-        raise NotFound(f"federation {request.run!r} was deleted")
-    state = State.find(tx, request.run)
+    name, run_id = request.run, request.run_id
+    state = State.find(tx, name) if run_id is None else State.still(tx, name, run_id, runs.find)
     if not state.is_running:
         return Ended(runs.status_of(tx, state.run))
     is_able = request.has_code or not state.settings.needs_user_code

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import msgspec
 
 from covey.core.operations import Id, Key, RunRequest, Transaction
-from covey.core.runs import Missing, Run, RunState
-from covey.errors import MemberLost, NotFound
+from covey.core.runs import Run, RunState
+from covey.errors import MemberLost
 from covey.groups.rules import Seat, Settings
 
 KIND = "group"
@@ -46,14 +46,9 @@ class State(RunState):
         return next((seat for seat in (*self.members, *self.waiting) if seat.ticket == ticket), None)
 
 
-def fenced(tx: Transaction, request: InGeneration, find: Callable[[Transaction, str, str], Run]) -> State:
+def fenced(tx: Transaction, request: InGeneration, get: Callable[[Transaction, str], Run]) -> State:
     """The group, provided that it is still in the request's generation."""
-    try:
-        group = State(tx, find(tx, request.run, KIND))
-    except Missing:  # a member must not wait for its group to be created again
-        group = None
-    if group is None or group.run.id != request.run_id:
-        raise NotFound(f"group {request.run!r} was deleted")
+    group = State.still(tx, request.run, request.run_id, get)
     if group.generation != request.generation:
         raise MemberLost(f"this member was lost to group {request.run!r}, which has formed again without it")
     return group
