@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from covey.core import blobs
 from covey.core.blobs import Stored
 from covey.core.operations import Id, Role, RunRequest, Transaction, operation
+from covey.core.rows import insert_row
 from covey.errors import Conflict, Invalid
 from covey.exchanges.ops.state import State
 from covey.exchanges.rules import Patterns
@@ -38,17 +38,7 @@ def accept(tx: Transaction, exchange: State, given: Frozen | None) -> None:
     if (given.run_id, given.patterns, brought) != (run.id, patterns, [is_first] * 2):
         raise Conflict(f"the frozen entries of {run.name!r} are not those that this learner last looked up")
     if is_first:
-        entries, entries_blob = blobs.attach(tx, run.name, given.entries)
-        digests, digests_blob = blobs.attach(tx, run.name, given.digests)
-        tx.execute(
-            """INSERT INTO exchange_bases (run_id, entries, entries_blob, digests, digests_blob)
-               VALUES (:run_id, :entries, :entries_blob, :digests, :digests_blob)""",
-            run_id=run.id,
-            entries=entries,
-            entries_blob=entries_blob,
-            digests=digests,
-            digests_blob=digests_blob,
-        )
+        insert_row(tx, run, "exchange_bases", entries=given.entries, digests=given.digests)
 
 
 def entries(tx: Transaction, exchange: State, *, with_base: bool) -> Stored | None:

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from covey.core import blobs, leases, restores
 from covey.core.blobs import Stored
 from covey.core.operations import Id, Key, Pending, Role, RunRequest, Transaction, operation
+from covey.core.rows import insert_row
 from covey.core.runs import Missing
 from covey.errors import Conflict, Invalid, LeaseLost, NotFound
 from covey.exchanges import rules
@@ -75,8 +76,8 @@ def extend(tx: Transaction, request: Extend) -> Extended:
             if reason := rules.extension_waits_for(exchange.settings, ledger.submitted, log.sampled if log else 0):
                 raise Pending(f"{reason} in {run.name!r}")
             if log is None:
-                sql = "INSERT INTO exchange_replays (run_id, columns, epoch, sampled) VALUES (:run_id, :columns, 0, 0)"
-                tx.execute(sql, run_id=run.id, columns=msgspec.json.encode(request.columns).decode())
+                columns = msgspec.json.encode(request.columns).decode()
+                insert_row(tx, run, "exchange_replays", columns=columns, epoch=0, sampled=0)
             _append(tx, exchange, request, most_rows=window // CHUNKS_IN_WINDOW)
             rules.count_submission(ledger, size, tx.now)
             ledger.buffered = min(window, ledger.submitted)
@@ -264,16 +265,8 @@ def store_learned(tx: Transaction, exchange: State, learned: Learned) -> None:
         raise Invalid("there must be one priority for each slot")
     elif not learned.base or learned.base != last_moment(tx, run.id)[0]:
         raise Conflict(f"the priorities of {run.name!r} are no longer those of version {learned.base}")
-    data, blob = blobs.attach(tx, run.name, learned.priorities)
-    tx.execute(
-        """INSERT INTO exchange_priorities (run_id, version, stop, sampled, highest, data, data_blob)
-           VALUES (:run_id, :version, :end, :sampled, :highest, :data, :blob)""",
-        run_id=run.id,
-        version=exchange.ledger.version,
-        data=data,
-        blob=blob,
-        **msgspec.structs.asdict(moment),
-    )
+    reached = {"stop": moment.end, "sampled": moment.sampled, "highest": moment.highest}
+    insert_row(tx, run, "exchange_priorities", version=exchange.ledger.version, data=learned.priorities, **reached)
     _set_sampled(tx, run.id, max(moment.sampled, log.sampled))
 
 

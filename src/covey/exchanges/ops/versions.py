@@ -4,9 +4,10 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from covey.core import blobs, leases, runs
+from covey.core import leases, runs
 from covey.core.blobs import Stored
 from covey.core.operations import Id, Key, Name, Pending, Role, Row, RunRequest, Transaction, operation
+from covey.core.rows import insert_row, put_row
 from covey.core.runs import Run
 from covey.errors import Invalid, NotFound
 from covey.exchanges import rules
@@ -95,28 +96,15 @@ def publish(tx: Transaction, request: Publish) -> int:
         _forget_old_weights(tx, exchange)
         if request.learned is not None:
             replay_ops.store_learned(tx, exchange, request.learned)
-        if request.checkpoint is not None:
-            _store_checkpoint(tx, exchange, request.checkpoint)
     return exchange.ledger.version
 
 
 def _store_version(tx: Transaction, exchange: State, request: Publish) -> None:
-    weights, weights_blob = blobs.attach(tx, request.run, request.weights)
-    meta, meta_blob = blobs.attach(tx, request.run, request.meta)
-    tx.execute(
-        """INSERT INTO exchange_versions
-               (run_id, version, basis, published, publisher, weights, weights_blob, meta, meta_blob)
-           VALUES (:run_id, :version, :basis, :now, :lease, :weights, :weights_blob, :meta, :meta_blob)""",
-        lease=request.lease,
-        run_id=exchange.run.id,
-        version=exchange.ledger.version,
-        basis=exchange.ledger.basis,
-        now=tx.now,
-        weights=weights,
-        weights_blob=weights_blob,
-        meta=meta,
-        meta_blob=meta_blob,
-    )
+    run, version = exchange.run, exchange.ledger.version
+    origin = {"basis": exchange.ledger.basis, "published": tx.now, "publisher": request.lease}
+    insert_row(tx, run, "exchange_versions", version=version, weights=request.weights, meta=request.meta, **origin)
+    if (checkpoint := request.checkpoint) is not None:
+        put_row(tx, run, "exchange_checkpoints", "run_id", version=version, checkpoint=checkpoint)
 
 
 def _forget_old_weights(tx: Transaction, exchange: State) -> None:
@@ -126,19 +114,6 @@ def _forget_old_weights(tx: Transaction, exchange: State) -> None:
                AND version NOT IN (SELECT version FROM exchange_pins WHERE run_id = :run_id)""",
         run_id=exchange.run.id,
         version=exchange.ledger.version - exchange.settings.keep,
-    )
-
-
-def _store_checkpoint(tx: Transaction, exchange: State, checkpoint: Stored) -> None:
-    data, blob = blobs.attach(tx, exchange.run.name, checkpoint)
-    tx.execute(
-        """INSERT INTO exchange_checkpoints (run_id, version, checkpoint, checkpoint_blob)
-           VALUES (:run_id, :version, :data, :blob)
-           ON CONFLICT (run_id) DO UPDATE SET version = :version, checkpoint = :data, checkpoint_blob = :blob""",
-        run_id=exchange.run.id,
-        version=exchange.ledger.version,
-        data=data,
-        blob=blob,
     )
 
 
@@ -197,18 +172,13 @@ def _kept(tx: Transaction, exchange: State, version: int) -> Row:
 def pin(tx: Transaction, request: Pin) -> None:
     """Give a name to a version, which then outlasts `keep`, or take the name away. A name that is in use moves."""
     exchange = State.lock(tx, request.run)
-    key = {"run_id": exchange.run.id, "name": request.name}
+    run, name = exchange.run, request.name
     if request.version is None:
-        _pinned_as(tx, exchange.run, request.name)
-        tx.execute("DELETE FROM exchange_pins WHERE run_id = :run_id AND name = :name", **key)
+        _pinned_as(tx, run, name)
+        tx.execute("DELETE FROM exchange_pins WHERE run_id = :run_id AND name = :name", run_id=run.id, name=name)
     else:
         _kept(tx, exchange, request.version)
-        tx.execute(
-            """INSERT INTO exchange_pins (run_id, name, version) VALUES (:run_id, :name, :version)
-               ON CONFLICT (run_id, name) DO UPDATE SET version = :version""",
-            **key,
-            version=request.version,
-        )
+        put_row(tx, run, "exchange_pins", "run_id, name", name=name, version=request.version)
     _forget_old_weights(tx, exchange)
 
 

@@ -7,9 +7,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from covey.core import blobs, notices, runs
+from covey.core import notices, runs
 from covey.core.blobs import INLINE_LIMIT, Stored
 from covey.core.operations import Role, RunRequest, Transaction, operation
+from covey.core.rows import insert_row
 from covey.core.runs import Missing, Run
 from covey.errors import Invalid, NotFound
 from covey.federations import doubts
@@ -70,25 +71,11 @@ def start(tx: Transaction, request: Start) -> Started:
 def _create(tx: Transaction, run: Run, request: Start) -> None:
     if request.weights is None:
         raise NotFound(f"there is no federation named {run.name!r} yet, so it needs initial weights")
-    tx.execute(
-        """INSERT INTO federations (run_id, number, task, phase, draw, turn, setbacks, config)
-           VALUES (:run_id, 1, 'train', 'gathering', 0, 0, 0, :config)""",
-        run_id=run.id,
-        config=request.config,
-    )
-    model, blob = blobs.attach(tx, run.name, request.weights)
-    tx.execute(
-        """INSERT INTO federation_rounds (run_id, number, draws, opened, finished, model, model_blob)
-           VALUES (:run_id, 0, 0, :now, :now, :model, :blob)""",
-        run_id=run.id,
-        now=tx.now,
-        model=model,
-        blob=blob,
-    )
+    first = {"number": 1, "task": "train", "phase": "gathering", "draw": 0, "turn": 0, "setbacks": 0}
+    insert_row(tx, run, "federations", config=request.config, **first)
+    insert_row(tx, run, "federation_rounds", number=0, draws=0, opened=tx.now, finished=tx.now, model=request.weights)
     if request.base is not None:
-        base, blob = blobs.attach(tx, run.name, request.base)
-        sql = "INSERT INTO federation_bases (run_id, base, base_blob) VALUES (:run_id, :base, :blob)"
-        tx.execute(sql, run_id=run.id, base=base, blob=blob)
+        insert_row(tx, run, "federation_bases", base=request.base)
 
 
 def _compare_code(state: State, now: dict[str, str]) -> None:

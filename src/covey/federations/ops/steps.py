@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from covey.core import blobs, metrics, notices, runs
 from covey.core.blobs import Stored
 from covey.core.operations import Id, Name, Pending, Request, Role, RunRequest, Transaction, operation, storable
+from covey.core.rows import insert_row
 from covey.core.runs import Status
 from covey.errors import Invalid
 from covey.federations import doubts
@@ -188,16 +189,8 @@ def commit(tx: Transaction, request: Commit) -> None:
     settings = state.settings
     if (settings.privacy is None) != (request.epsilon is None):
         raise Invalid("a model comes with an epsilon exactly if its federation has privacy")
-    model, blob = blobs.attach(tx, request.run, request.model)
-    state.execute(
-        """INSERT INTO federation_rounds (run_id, number, draws, opened, model, model_blob, epsilon, absent)
-           VALUES (:run_id, :number, :draw, :opened, :model, :blob, :epsilon, :absent)""",
-        opened=state.opened,
-        model=model,
-        blob=blob,
-        epsilon=request.epsilon,
-        absent=state.absent,
-    )
+    course = {"number": state.number, "draws": state.draw, "opened": state.opened, "absent": state.absent}
+    insert_row(tx, state.run, "federation_rounds", model=request.model, epsilon=request.epsilon, **course)
     state.last_round = state.number if request.is_last else None
     _remember(state, request.memory)
     results.forget_old_models(state)

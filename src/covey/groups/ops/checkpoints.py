@@ -1,8 +1,9 @@
 """A group's one checkpoint, which outlasts its generations."""
 
-from covey.core import blobs, runs
+from covey.core import runs
 from covey.core.blobs import Stored
 from covey.core.operations import Role, RunRequest, Transaction, operation
+from covey.core.rows import put_row
 from covey.errors import MemberLost
 from covey.groups.ops.state import KIND, FromMember, State, fenced
 
@@ -15,16 +16,8 @@ class Save(FromMember):
 def save(tx: Transaction, request: Save) -> None:
     """Replace the checkpoint. Only a member that still holds its rank in the latest generation may."""
     group = _holding(fenced(tx, request, runs.lock), request.ticket)
-    data, blob = blobs.attach(tx, request.run, request.checkpoint)
-    tx.execute(
-        """INSERT INTO group_checkpoints (run_id, generation, checkpoint, checkpoint_blob)
-           VALUES (:run_id, :generation, :data, :blob)
-           ON CONFLICT (run_id) DO UPDATE SET generation = :generation, checkpoint = :data, checkpoint_blob = :blob""",
-        run_id=group.run.id,
-        generation=group.generation,
-        data=data,
-        blob=blob,
-    )
+    saved = {"generation": group.generation, "checkpoint": request.checkpoint}
+    put_row(tx, group.run, "group_checkpoints", "run_id", **saved)
 
 
 @operation("group.restore", Role.WORKER, writes=False)

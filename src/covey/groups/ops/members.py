@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from covey.core import leases, restores, runs
 from covey.core.operations import Deadline, Key, Pending, Role, RunRequest, Transaction, operation
+from covey.core.rows import insert_row
 from covey.core.runs import Missing, Run
 from covey.errors import Conflict, Denied
 from covey.groups import rules
@@ -58,17 +59,8 @@ def join(tx: Transaction, request: Join) -> None:
     before.run.refuse_if_stopped()
     if before.seat(request.ticket):
         raise Conflict(f"ticket {request.ticket} has joined {run.name!r} already")
-    tx.execute(
-        """INSERT INTO group_members (run_id, ticket, thread, lease_id, host, joined, since, company, arrived)
-           VALUES (:run_id, :ticket, :thread, :lease, :host, :revision, :now, 0, 0)""",
-        run_id=run.id,
-        ticket=request.ticket,
-        thread=request.thread,
-        lease=request.lease,
-        host=host,
-        now=tx.now,
-        revision=run.revision,
-    )
+    who = {"ticket": request.ticket, "thread": request.thread, "lease_id": request.lease, "host": host}
+    insert_row(tx, run, "group_members", joined=run.revision, since=tx.now, company=0, arrived=0, **who)
     tx.execute(
         "UPDATE group_members SET company = :waiting WHERE run_id = :run_id AND rank IS NULL AND company < :waiting",
         run_id=run.id,

@@ -5,9 +5,10 @@ A generation numbers its barriers and gathers as steps, and the last member to a
 
 from msgspec import Struct
 
-from covey.core import blobs, runs
+from covey.core import runs
 from covey.core.blobs import Stored
 from covey.core.operations import Id, Key, Pending, Role, Transaction, operation
+from covey.core.rows import put_row
 from covey.errors import Conflict, Invalid, Regroup
 from covey.groups import rules
 from covey.groups.ops.state import InGeneration, fenced
@@ -56,15 +57,7 @@ def arrive(tx: Transaction, request: Arrive) -> None:
     key = {"run_id": group.run.id, "step": request.step, "rank": seat.rank}
     tx.execute("UPDATE group_members SET arrived = :step WHERE run_id = :run_id AND rank = :rank", **key)
     if request.value is not None:
-        data, blob = blobs.attach(tx, request.run, request.value)
-        tx.execute(
-            """INSERT INTO group_contributions (run_id, step, rank, value, value_blob)
-               VALUES (:run_id, :step, :rank, :data, :blob)
-               ON CONFLICT (run_id, step, rank) DO UPDATE SET value = :data, value_blob = :blob""",
-            data=data,
-            blob=blob,
-            **key,
-        )
+        put_row(tx, group.run, "group_contributions", "run_id, step, rank", value=request.value, **key)
     seat.arrived = request.step
     if rules.awaited(group.members, request.step):
         tx.execute("UPDATE group_generations SET call = :call WHERE run_id = :run_id", call=call, **key)
