@@ -1,15 +1,13 @@
 """The certificate of the servers that Covey starts by itself. Clients pin it, so it names no host and never expires."""
 
 import datetime
-import secrets
-from contextlib import suppress
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from covey.storage.disk import explaining_disk_errors, write_durably
+from covey.storage.disk import explaining_disk_errors, write_secret_once
 from covey.storage.turns import Turns
 from covey.transport.hosting import Tls
 
@@ -23,10 +21,7 @@ def establish(folder: Path) -> Tls:
     with explaining_disk_errors(folder):
         turns.begin()
         if not path.exists():
-            write_durably(draft := path.with_stem(secrets.token_hex(4)), [_generate()], mode=0o600)
-            with suppress(FileExistsError):  # of several processes, the first wins
-                path.hardlink_to(draft)
-            draft.unlink()
+            write_secret_once(path, _generate())
     return Tls(path, path)
 
 

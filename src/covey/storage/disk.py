@@ -100,6 +100,15 @@ def write_durably(path: Path, parts: Iterable[bytes | bytearray | memoryview], m
     sync_folder(path.parent)
 
 
+def write_secret_once(path: Path, secret: bytes) -> None:
+    """For its owner's eyes alone. Of several processes that make the file at once, the first wins."""
+    write_durably(draft := path.with_name(secrets.token_hex(8)), [secret], mode=0o600)
+    with suppress(FileExistsError):
+        path.hardlink_to(draft)
+    draft.unlink()
+    sync_folder(path.parent)
+
+
 def write_whole(
     path: Path, parts: Iterable[bytes | bytearray | memoryview], draft: Path | None = None, mode: int = 0o666
 ) -> None:

@@ -2,7 +2,6 @@
 
 import hmac
 import os
-import secrets
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from covey.access.tokens import Digest
 from covey.clusters.specs import KIND
 from covey.core import runs
 from covey.core.operations import Caller, Role, RunRequest, Transaction, operation
-from covey.storage.disk import explaining_disk_errors, write_durably
+from covey.storage.disk import explaining_disk_errors, write_secret_once
 
 
 class Credential(RunRequest):
@@ -56,7 +55,4 @@ def private_key(folder: Path) -> str:
                 if key := path.read_text():
                     return key
                 path.unlink()  # release 0.1.0 did not sync it, so a power cut could leave it empty
-            write_durably(draft := folder / secrets.token_hex(8), [tokens.generate().encode()], mode=0o600)
-            with suppress(FileExistsError):  # of several processes, the first wins
-                path.hardlink_to(draft)
-            draft.unlink()
+            write_secret_once(path, tokens.generate().encode())
