@@ -28,13 +28,8 @@ class Restored(Struct):
     def skip_ids(self, tx: Transaction, table: str) -> None:
         """Leap over the next ids of a table."""
         sql = "INSERT INTO skipped_ids (table_name, after, leap) VALUES (:table, :after, :leap)"
-        tx.execute(sql, table=table, after=last_id(tx, table, "id"), leap=self.leap)
-        if tx.dialect == "sqlite":
-            last = tx.scalar("DELETE FROM sqlite_sequence WHERE name = :table RETURNING seq", table=table) or 0
-            tx.execute("INSERT INTO sqlite_sequence VALUES (:table, :last)", table=table, last=last + self.leap)
-        else:
-            sequence = "pg_get_serial_sequence(:table, 'id')"
-            tx.execute(f"SELECT setval({sequence}, nextval({sequence}) + :leap)", table=table, leap=self.leap)
+        tx.execute(sql, table=table, after=(last := last_id(tx, table, "id")), leap=self.leap)
+        set_last_id(tx, table, "id", last + self.leap)
 
 
 def lies_between(earlier: int, later: int) -> bool:
@@ -50,6 +45,16 @@ def last_id(tx: Transaction, table: str, column: str) -> int:
         sql = "SELECT pg_sequence_last_value(CAST(pg_get_serial_sequence(:table, :column) AS regclass))"
         counted = tx.scalar(sql, table=table, column=column)
     return max(counted or 0, tx.scalar(f'SELECT max("{column}") FROM {table}') or 0)
+
+
+def set_last_id(tx: Transaction, table: str, column: str, last: int) -> None:
+    if tx.dialect == "sqlite":
+        tx.execute("DELETE FROM sqlite_sequence WHERE name = :table", table=table)
+        tx.execute("INSERT INTO sqlite_sequence (name, seq) VALUES (:table, :last)", table=table, last=last)
+    else:
+        # As one that was given out, since PostgreSQL reports no last value for a sequence that was only told its next.
+        sql = "SELECT setval(pg_get_serial_sequence(:table, :column), greatest(:last, 1), :last > 0)"
+        tx.execute(sql, table=table, column=column, last=last)
 
 
 def deleted_among(tx: Transaction, table: str, ids: list[int]) -> set[int]:

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-import sqlalchemy as sa
 from blake3 import blake3
 
 from covey.core.blob_store import Buffer
 from covey.core.blobs import Stored
 from covey.core.operations import Transaction
-from covey.core.restores import last_id
-from covey.maintenance.inventory import Owner, pages, set_last_id, tables_of, take_your_time
+from covey.core.restores import last_id, set_last_id
+from covey.maintenance.inventory import Owner, pages, tables_of, take_your_time
 
 
 @dataclass(frozen=True)
@@ -49,14 +48,8 @@ def copy_rows(source: Transaction, target: Transaction) -> None:
         columns = [f'"{column.name}"' for column in table.columns]
         for rows in pages(source, f"SELECT {', '.join(columns)} FROM {table.name}"):
             target.insert_many(table.name, {}, columns, rows)
-        if (counted := _counted_column(table)) is not None:
-            set_last_id(target, table.name, counted, last_id(source, table.name, counted))
-
-
-def _counted_column(table: sa.Table) -> str | None:
-    """The id that the database gives out, if it has one."""
-    column = table.autoincrement_column
-    return None if column is None else column.name
+        if (counted := table.autoincrement_column) is not None:
+            set_last_id(target, table.name, counted.name, last_id(source, table.name, counted.name))
 
 
 def hashed(parts: Iterable[Buffer], hasher: blake3) -> Iterator[Buffer]:

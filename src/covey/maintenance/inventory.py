@@ -1,4 +1,4 @@
-"""What a workspace holds, whatever features it has: its tables, its blobs and the ids that it has given out."""
+"""What a workspace holds, whatever features it has: its tables and its blobs."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -85,13 +85,3 @@ def _blob_columns(tx: Transaction) -> list[tuple[sa.Table, str]]:
     tables = {table.name: table for table in tables_of(tx.features)}
     names = (name.partition(".") for name in tx.features.blob_columns)
     return [(tables[table], column) for table, _, column in names if table != "pins"]
-
-
-def set_last_id(tx: Transaction, table: str, column: str, last: int) -> None:
-    if tx.dialect == "sqlite":
-        tx.execute("DELETE FROM sqlite_sequence WHERE name = :table", table=table)
-        tx.execute("INSERT INTO sqlite_sequence (name, seq) VALUES (:table, :last)", table=table, last=last)
-    else:
-        # As one that was given out, since PostgreSQL reports no last value for a sequence that was only told its next.
-        sql = "SELECT setval(pg_get_serial_sequence(:table, :column), greatest(:last, 1), :last > 0)"
-        tx.execute(sql, table=table, column=column, last=last)
