@@ -3,11 +3,12 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from covey.client.session import Session, checked_timeout
 from covey.client.value_store import ValueStore
-from covey.errors import NotFound, Timeout, Unavailable
+from covey.errors import LeaseLost, NotFound, Timeout, Unavailable
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -44,6 +45,12 @@ class TimeLimit:
                 if not self.left:
                     raise Timeout(f"waited {self._timeout:g} s for the workspace: {error}") from None
                 time.sleep(0.1)
+
+    def upload(self, session: Session, run: str, step: Callable[[ValueStore], T]) -> T:
+        """`with_store`, for a step that waits with its uploads. A pause past the lease then has them collected."""
+        with suppress(LeaseLost):
+            return self.with_store(session, run, step)
+        return self.with_store(session, run, step)
 
     def fetch(self, session: Session, run: str, find: Callable[[], A], read: Callable[[ValueStore, A], T]) -> T:
         """Read what `find` points to. If that was replaced and collected before it could be pinned, ask again."""

@@ -19,7 +19,7 @@ from covey.core.loops import paged
 from covey.core.operations import RunRequest, checked_name
 from covey.core.runs import Missing
 from covey.core.settings import checked, checked_count, checked_patterns
-from covey.errors import Invalid, LeaseLost, NotFound, Timeout, Unavailable
+from covey.errors import Invalid, NotFound, Timeout, Unavailable
 from covey.exchanges.batch import Batch, checked_items, pack
 from covey.exchanges.ops import buffer as buffer_ops
 from covey.exchanges.ops import members, state
@@ -242,10 +242,7 @@ class Exchange(ReplayCalls):
 
         def send() -> buffer_ops.Fate | None:
             self._attend("actor", time_limit)
-            try:
-                return time_limit.with_store(self._session, self.name, upload)
-            except LeaseLost:  # this process was paused past its lease while it waited, and its upload was collected
-                return time_limit.with_store(self._session, self.name, upload)
+            return time_limit.upload(self._session, self.name, upload)
 
         if completes is None:
             return send() == "kept"

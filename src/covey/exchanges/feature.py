@@ -15,11 +15,17 @@ def _after_lapse(tx: Transaction, lapsed: leases.Lapsed) -> None:
     learners.note_lapse(tx, lapsed)
 
 
+def _after_restore(tx: Transaction, restored: restores.Restored) -> None:
+    buffer_ops.end_batches(tx, restored)
+    replay_ops.end_copies(tx, restored)
+
+
 EXCHANGES = Feature(
     tables="covey.exchanges.schema",
-    operations=[state, versions_ops, frozen_ops, buffer_ops, members],
+    operations=[state, versions_ops, frozen_ops, buffer_ops, replay_ops, members],
     kinds={KIND: views.progress},
-    listeners={restores.Restored: buffer_ops.end_batches, leases.Lapsed: _after_lapse},
+    listeners={restores.Restored: _after_restore, leases.Lapsed: _after_lapse},
+    large_tables={"exchange_chunks": "stop"},
     blob_columns=[
         "exchange_versions.weights_blob",
         "exchange_versions.meta_blob",
@@ -27,13 +33,7 @@ EXCHANGES = Feature(
         "exchange_bases.digests_blob",
         "exchange_checkpoints.checkpoint_blob",
         "exchange_parcels.items_blob",
+        "exchange_chunks.data_blob",
+        "exchange_priorities.data_blob",
     ],
-)
-
-REPLAYS = Feature(
-    tables=EXCHANGES.tables,
-    operations=[replay_ops],
-    listeners={restores.Restored: replay_ops.end_copies},
-    large_tables={"exchange_chunks": "stop"},
-    blob_columns=["exchange_chunks.data_blob", "exchange_priorities.data_blob"],
 )

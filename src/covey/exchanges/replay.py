@@ -97,10 +97,7 @@ class ReplayCalls(RunHandle):
         if follower := self._own_follower():
             with self._following():
                 follower.tell(time_limit)
-        try:
-            extended = time_limit.with_store(session, self.name, send)
-        except LeaseLost:  # this process was paused past its lease while it waited, and its upload was collected
-            extended = time_limit.with_store(session, self.name, send)
+        extended = time_limit.upload(session, self.name, send)
         _acknowledged[session.backend.url, extended.run_id] = extended.end
 
     def sample(
