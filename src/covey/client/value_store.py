@@ -18,7 +18,7 @@ from covey.errors import Error, Invalid, NotFound
 from covey.storage.disk import write_whole
 
 BYTES_PER_THREAD, MOST_THREADS = 8 << 20, 4
-FROZEN_BYTES = 1 << 20
+COPY_BYTES = 1 << 20
 PART_BYTES = 16 << 20
 WHOLE_BYTES = 2 << 20  # a blob up to this size is copied whole, and announced and sent in one request
 
@@ -50,14 +50,14 @@ def digest_of(data: memoryview) -> bytes:
     return blake3(data, max_threads=threads).digest()
 
 
-def _frozen(parts: Iterable[Buffer]) -> Iterator[Buffer]:
+def _copied(parts: Iterable[Buffer]) -> Iterator[Buffer]:
     """Were another thread to change an array between hashing and writing, its blob could never be read."""
     for part in parts:
         if type(part) is bytes:
             yield part
         else:
             view = memoryview(part)
-            yield from (bytes(view[start : start + FROZEN_BYTES]) for start in range(0, len(view), FROZEN_BYTES))
+            yield from (bytes(view[start : start + COPY_BYTES]) for start in range(0, len(view), COPY_BYTES))
 
 
 class ValueStore:
@@ -111,7 +111,7 @@ class ValueStore:
         def measured() -> Iterator[Buffer]:
             nonlocal size, digest
             size, hasher = 0, blake3()
-            for part in _frozen(parts()):
+            for part in _copied(parts()):
                 size += len(part)
                 hasher.update(part)
                 yield part

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from covey.core.runs import Run
-from covey.core.settings import Changeable, always_sent
+from covey.core.settings import Changeable, Variant, always_sent
 from covey.errors import Invalid
 
 MOST_SHARDS = 4096
@@ -34,43 +34,39 @@ Digest = Annotated[str, Meta(max_length=64)]
 KIND = "cluster"
 
 
-class Choice(Struct, frozen=True, forbid_unknown_fields=True, tag_field="name", tag=str.lower):
-    """One of several methods, given by its name or as a mapping of `name` and settings."""
-
-
-class Zeros(Choice, frozen=True):
+class Zeros(Variant, frozen=True):
     pass
 
 
-class Normal(Choice, frozen=True):
+class Normal(Variant, frozen=True):
     mean: Real = 0.0
     std: Amount = 1.0
     seed: Seed = 0
 
 
-class Uniform(Choice, frozen=True):
+class Uniform(Variant, frozen=True):
     low: Real = -1.0
     high: Real = 1.0
     seed: Seed = 0
 
 
-class Loaded(Choice, frozen=True):
+class Loaded(Variant, frozen=True):
     pass
 
 
 # The optimizers' names and defaults are PyTorch's.
-class Sgd(Choice, frozen=True):
+class Sgd(Variant, frozen=True):
     lr: Amount = 1e-3
 
 
-class Adagrad(Choice, frozen=True):
+class Adagrad(Variant, frozen=True):
     lr: Amount = 1e-2
     lr_decay: Amount = 0.0
     initial_accumulator_value: Amount = 0.0
     eps: Amount = 1e-10
 
 
-class Adam(Choice, frozen=True):
+class Adam(Variant, frozen=True):
     lr: Amount = 1e-3
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     eps: Amount = 1e-8

@@ -36,6 +36,10 @@ MAX_DEPTH = 20
 _UNKNOWN_WORD = re.compile(r"(?:Invalid enum value '|Object contains (unknown) field `)(.*).")
 
 
+class Variant(Struct, frozen=True, forbid_unknown_fields=True, tag_field="name", tag=str.lower):
+    """One of several methods, given by its name or as a mapping of `name` and settings."""
+
+
 class UnknownKeyword(Invalid, TypeError):
     """Also a `TypeError`, which is what Python raises for it."""
 
@@ -171,7 +175,7 @@ def checked_choices(name: str, given: str | Iterable[str], choices: Sequence[T])
 
 
 def checked_variant(what: str, given: object, variants: Iterable[Any]) -> Any:
-    """One of several tagged structs, from its name or from a mapping of `name` and its settings."""
+    """The one of these subclasses of `Variant` that is given."""
     by_name = {variant.__struct_config__.tag: variant for variant in variants}
     settings = dict(given) if isinstance(given, Mapping) else {"name": given}
     name = checked_choice(what, settings.pop("name", None), list(by_name))

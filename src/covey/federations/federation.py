@@ -14,7 +14,7 @@ import msgspec
 from covey import values
 from covey.client.handle import RunHandle
 from covey.client.notices import notify
-from covey.client.value_store import ValueStore, naming_loss
+from covey.client.value_store import ValueStore, export, naming_loss
 from covey.core import runs
 from covey.core.loops import paged
 from covey.core.operations import checked_name
@@ -298,10 +298,10 @@ class Federation(RunHandle):
 
         `round` and the errors are as in `weights`.
         """
-        from covey.federations.workers import models
+        from covey.federations.workers.models import file_of
 
         with self._model(round) as (store, whole):
-            models.export(store, whole, path)
+            export(store, file_of(store, whole), path)
         return whole.number
 
     def rounds(self) -> list[RoundRecord]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from covey.core.operations import Name
-from covey.core.settings import Changeable, always_sent
+from covey.core.settings import Changeable, Variant, always_sent
 
 MOST_CLIENTS = 100_000
 REVISABLE = ("config", "clients", "clients_per_round", "min_updates")
@@ -21,29 +21,25 @@ _Decay = Annotated[float, Meta(ge=0, lt=1)]
 _Patterns = Annotated[tuple[Name, ...], Meta(max_length=1000)]
 
 
-class _Choice(Struct, tag_field="name", frozen=True, forbid_unknown_fields=True):
+class FedAvg(Variant, tag="fedavg", frozen=True):
     pass
 
 
-class FedAvg(_Choice, tag="fedavg", frozen=True):
+class Equal(Variant, tag="equal", frozen=True):
     pass
 
 
-class Equal(_Choice, tag="equal", frozen=True):
-    pass
-
-
-class FedProx(_Choice, tag="fedprox", frozen=True):
+class FedProx(Variant, tag="fedprox", frozen=True):
     mu: Annotated[float, Meta(ge=0, le=1e9)] = 0.01
 
 
-class FedAvgM(_Choice, tag="fedavgm", frozen=True, omit_defaults=True):
+class FedAvgM(Variant, tag="fedavgm", frozen=True, omit_defaults=True):
     lr: _Positive = always_sent(1.0)
     momentum: _Decay = always_sent(0.9)
     nesterov: bool = False
 
 
-class FedAdam(_Choice, tag="fedadam", frozen=True):
+class FedAdam(Variant, tag="fedadam", frozen=True):
     lr: _Positive = 0.01
     beta1: _Decay = 0.9
     beta2: _Decay = 0.99
@@ -54,31 +50,31 @@ class FedYogi(FedAdam, tag="fedyogi", frozen=True):
     pass
 
 
-class Median(_Choice, tag="median", frozen=True):
+class Median(Variant, tag="median", frozen=True):
     pass
 
 
-class TrimmedMean(_Choice, tag="trimmed_mean", frozen=True):
+class TrimmedMean(Variant, tag="trimmed_mean", frozen=True):
     trim: Annotated[float, Meta(ge=0, lt=0.5)] = 0.2  # the share that is dropped at each end
 
 
-class FedBuff(_Choice, tag="fedbuff", frozen=True):
+class FedBuff(Variant, tag="fedbuff", frozen=True):
     lr: _Positive = 1.0
 
 
-class Fp16(_Choice, tag="fp16", frozen=True):
+class Fp16(Variant, tag="fp16", frozen=True):
     pass
 
 
-class Int8(_Choice, tag="int8", frozen=True):
+class Int8(Variant, tag="int8", frozen=True):
     pass
 
 
-class TopK(_Choice, tag="topk", frozen=True):
+class TopK(Variant, tag="topk", frozen=True):
     fraction: Annotated[float, Meta(gt=0, le=1)] = 0.05
 
 
-class Custom(_Choice, tag="custom", frozen=True):
+class Custom(Variant, tag="custom", frozen=True):
     """Stands for the user's own strategy or codec, whose code stays in the user's processes."""
 
     class_name: Name

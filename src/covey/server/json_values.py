@@ -14,11 +14,11 @@ from covey import values
 from covey.core import blobs
 from covey.core.blobs import Stored
 from covey.errors import Invalid
+from covey.values.codec import is_plain_data
 
 _MARKS = frozenset({"$blob", "$encoded"})
 # To decode these the server would load a library of hundreds of megabytes.
 _HEAVY = (b"torch.", b"pandas.")
-_PLAIN_LAYOUT = values.encode(None)[:1]
 
 
 def to_json(value: Any) -> Any:
@@ -28,7 +28,7 @@ def to_json(value: Any) -> Any:
     if value.blob is not None:
         return {"$blob": {"key": value.blob, "size": value.size, "digest": value.digest.hex()}}
     exact = {"$encoded": b64encode(value.data).decode()}
-    if not value.data.startswith(_PLAIN_LAYOUT) and any(name in value.data for name in _HEAVY):
+    if not is_plain_data(value.data) and any(name in value.data for name in _HEAVY):
         return exact
     try:
         nearest = values.plain(values.decode(value.data))

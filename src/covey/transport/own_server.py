@@ -26,20 +26,20 @@ class OwnServer:
         self._folder = folder
         self._closing = threading.Event()
         self._pid = self._port = 0
-        self._keeper = threading.Thread(target=self._keep_running, name="covey-server", daemon=True)
+        self._thread = threading.Thread(target=self._keep_running, name="covey-server", daemon=True)
 
     @contextmanager
     def running(self) -> Iterator["OwnServer"]:
-        self._keeper.start()
+        self._thread.start()
         try:
             yield self
         finally:
             self._closing.set()
-            self._keeper.join()
+            self._thread.join()
 
     def await_address(self) -> Served:
         """Of whichever server other hosts now go through."""
-        while self._keeper.is_alive():
+        while self._thread.is_alive():
             for tenant in Tenancy(self._folder).servers():
                 address = tenant.server
                 if address and address.is_for_other_hosts:

@@ -34,17 +34,17 @@ from covey.values.weights_header import (
 __all__ = ["Entry", "Header", "decode_weights", "encode_weights", "nest", "numbers_of", "read_header"]
 
 
-def encode_weights(weights: Mapping[Any, Any], *, label: str = "weights") -> list[bytes | memoryview]:
-    """A safetensors file in flat pieces. Raises `Invalid`, naming the place from `label` on, for anything but weights.
+def encode_weights(weights: Mapping[Any, Any]) -> list[bytes | memoryview]:
+    """A safetensors file in flat pieces. Raises `Invalid`, naming the place, for anything but weights.
 
     Contiguous arrays on the CPU are not copied: leave them unchanged until the pieces are used.
     """
     if not isinstance(weights, Mapping):
         raise Invalid(
-            f"{label} must be a mapping of names to arrays or tensors, such as model.state_dict(), "
+            "weights must be a mapping of names to arrays or tensors, such as model.state_dict(), "
             f"not {type(weights).__name__}"
         )
-    flattener = _Flattener(label)
+    flattener = _Flattener()
     nesting = flattener.branch(weights, ())
     # The format allows no padding. Widest elements first keeps every entry aligned without any.
     arrays = dict(sorted(flattener.arrays.items(), key=lambda named: -named[1].itemsize))
@@ -102,13 +102,12 @@ def _as_kind(array: NDArray[Any], kind: LeafKind) -> Any:
 class _Flattener:
     """Gathers the arrays of nested mappings under names of their own."""
 
-    def __init__(self, label: str) -> None:
-        self._label = label
+    def __init__(self) -> None:
         self.arrays: dict[str, NDArray[Any]] = {}
 
     def branch(self, mapping: Mapping[Any, Any], path: tuple[Key, ...]) -> Branch:
         if len(path) >= MAX_NESTING:
-            raise Invalid(f"{self._label} is nested more than {MAX_NESTING} levels deep, or contains itself")
+            raise Invalid(f"weights is nested more than {MAX_NESTING} levels deep, or contains itself")
         children = [self._child(item, (*path, key)) for key, item in mapping.items()]
         return Branch(path[-1] if path else "", isinstance(mapping, OrderedDict), children, encode_metadata(mapping))
 
@@ -120,7 +119,7 @@ class _Flattener:
                 return self.branch(item, path)
             array, kind = _as_array(item)
         except Unsupported as error:
-            raise Invalid(f"{self._label}{''.join(map(subscript, path))} {error.problem}") from None
+            raise Invalid(f"weights{''.join(map(subscript, path))} {error.problem}") from None
         name = ".".join(map(str, path))
         while name in self.arrays or name == METADATA:
             name += f"#{len(self.arrays)}"

@@ -124,7 +124,7 @@ def delete(tx: Transaction, request: Select) -> None:
 
 def summaries(tx: Transaction, run: Run) -> list[Summary]:
     sql = "SELECT id, created FROM cluster_checkpoints WHERE run_id = :run_id ORDER BY id"
-    return [Summary(*row) for row in tx.all(sql, run_id=run.id)]
+    return tx.structs(Summary, sql, run_id=run.id)
 
 
 def _drop(tx: Transaction, run: Run, ids: list[int]) -> None:

@@ -87,10 +87,10 @@ def serve(session: Session, settings: Settings) -> bool:
         store = Store(root / f"shard-{settings.rank}")
         url = hosting.url_of(listener, settings.advertise or host, settings.tls)
         sys.setswitchinterval(SWITCH_SECONDS)
-        return uvloop.run(_Life(session, settings, roster.key, store, url).run(listener, services))
+        return uvloop.run(_Process(session, settings, roster.key, store, url).run(listener, services))
 
 
-class _Life:
+class _Process:
     def __init__(self, session: Session, settings: Settings, key: str, store: Store, url: str) -> None:
         self._session = session
         self._settings = settings

@@ -1,9 +1,7 @@
 """Puts a stored model together with the entries that are kept apart from it."""
 
-import os
 from typing import Any
 
-from covey.client import value_store
 from covey.client.value_store import ValueStore
 from covey.core.blobs import Stored
 from covey.federations.ops.read import Whole
@@ -25,7 +23,3 @@ def file_of(store: ValueStore, whole: Whole) -> Stored:
     if whole.base is None:
         return whole.model
     return Stored(whole_file(weights_of(store, whole)))
-
-
-def export(store: ValueStore, whole: Whole, path: str | os.PathLike[str]) -> None:
-    value_store.export(store, file_of(store, whole), path)
