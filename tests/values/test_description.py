@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from covey.errors import Invalid
 from covey.values import decode, describe, plain, terms
+from covey.values.identity import identity as identity_of_tree
 from covey.values.projection import project_document
 from covey.values.results import project_result
 from tests.values.samples import EVERYTHING, RECORD, type_name
@@ -58,6 +59,19 @@ def test_values_types_and_versions_all_tell_tasks_apart():
     identities = {identity(value, version) for value in values for version in (None, "", "v2")}
     assert len(identities) == 3 * len(values)
     assert {len(each) for each in identities} == {16}
+
+
+PLAIN = st.recursive(
+    st.floats() | st.sampled_from([-0.0, -float("nan"), None, True]) | st.integers() | st.text() | st.binary(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(PLAIN)
+def test_a_plain_definition_has_the_identity_of_its_canonical_tree(value):
+    assert identity(value) == identity_of_tree(value)
 
 
 def test_a_version_must_be_text():
