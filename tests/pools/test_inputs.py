@@ -135,7 +135,7 @@ def test_done_tasks_outlive_their_inputs(line, lose):
 
 
 def test_every_part_of_a_large_submission_has_the_inputs(ws, monkeypatch):
-    monkeypatch.setattr(submission, "REQUEST_BYTES", 200)
+    monkeypatch.setattr(submission, "PART_BYTES", 200)
     ids = ws.pool("a").submit([5]).ids
     receipt = ws.pool("b").submit(range(20), after=ids)
     assert ws.pool("b").work(total, until="empty") == 0

@@ -11,7 +11,7 @@ from covey.core import blobs, leases
 from tests.support.waiting import eventually
 
 # Four parts. The last definition is a blob.
-DEFINITIONS = [{"i": i, "pad": "x" * (100_000 if i == 29 else 50_000)} for i in range(30)]
+DEFINITIONS = [{"i": i, "pad": "x" * (100_000 if i == 43 else 50_000)} for i in range(44)]
 
 # `covey submit`, killed when so many requests that write tasks have been answered.
 DOOMED = """
@@ -95,20 +95,32 @@ def test_the_blob_of_a_staged_task_outlives_its_submitter(folder, ws, processes,
     assert [task.definition for task in ws.pool("tasks").tasks()] == DEFINITIONS
 
 
+def test_a_part_stays_under_the_limit_of_proxies_in_any_script(folder, ws, monkeypatch):
+    execute, sizes = ws._session.backend.execute, []
+
+    def measure(operation, request, *rest):
+        sizes.append(len(blobs.pack(request)))
+        return execute(operation, request, *rest)
+
+    monkeypatch.setattr(ws._session.backend, "execute", measure)
+    ws.pool("tasks").submit({"i": i, "text": "\N{GRINNING FACE}" * 200} for i in range(800))
+    assert 700_000 < max(sizes) < 800_000
+
+
 def test_a_pool_is_not_done_while_tasks_are_still_being_added(ws, monkeypatch):
     pool, seen = ws.pool("tasks"), []
 
     def look():
         pool.cancel()
         seen.append(pool.status())
-        with pytest.raises(covey.Timeout, match="12 more being added"):
+        with pytest.raises(covey.Timeout, match="16 more being added"):
             pool.wait(timeout=0)
         pool.wait(timeout=0, ids=[next(pool.tasks()).id])
 
     before(ws, monkeypatch, "pool.add_part", look)
     receipt = pool.submit(DEFINITIONS)
-    assert (seen[0].state, seen[0].finished, seen[0].total) == ("running", 18, 30)
-    assert (receipt.ids, receipt.new) == ([task.id for task in pool.tasks()], 30)
+    assert (seen[0].state, seen[0].finished, seen[0].total) == ("running", 28, 44)
+    assert (receipt.ids, receipt.new) == ([task.id for task in pool.tasks()], 44)
 
 
 def test_an_interrupted_submission_is_finished_though_its_process_lives_on(ws, monkeypatch, caplog):
@@ -131,7 +143,7 @@ def test_a_lapse_before_the_commit_adds_nothing_and_says_so(ws, monkeypatch):
 
 def test_a_submitter_that_was_taken_for_dead_after_its_commit_still_gets_every_id(ws, monkeypatch):
     pool = ws.pool("tasks")
-    before(ws, monkeypatch, "pool.add_part", lambda: (lapse(ws), eventually(lambda: pool.stats()["waiting"] == 30)))
+    before(ws, monkeypatch, "pool.add_part", lambda: (lapse(ws), eventually(lambda: pool.stats()["waiting"] == 44)))
     assert pool.submit(DEFINITIONS).ids == [task.id for task in pool.tasks()]
 
 

@@ -13,9 +13,12 @@ import sqlalchemy as sa
 import covey
 from covey.catalog import FEATURES
 from covey.core import leases, metrics, runs
+from covey.core.blobs import Stored
 from covey.core.engine import SYSTEM, Engine
 from covey.core.schema import metadata
 from covey.maintenance.inventory import tables_of
+from covey.pools.messages import NewTask
+from covey.pools.ops import submit as submit_ops
 from covey.storage import versions
 from covey.storage.postgres import PostgresDatabase
 from tests.support.services import free_port, require_service
@@ -153,6 +156,16 @@ def test_a_report_does_not_wait_for_its_run_since_its_task_is_locked_already(eng
     run = engine.transact(lambda tx: runs.create(tx, "a", "pool"))
     with left_open(engine, threads, lock):
         engine.transact(without_waiting(lambda tx: metrics.record(tx, run.id, "1", [metrics.Report({"loss": 1})])))
+
+
+def test_a_pool_that_is_deleted_during_a_submission_leaves_no_task(engine, threads, postgres):
+    request = submit_ops.Submit("a", [NewTask("0" * 32, Stored(b""), "{}")])
+    engine.transact(lambda tx: runs.create(tx, "a", "pool"))
+    with left_open(engine, threads, lambda tx: submit_ops.submit.function(tx, request)):
+        deleting = threads.submit(engine.execute, runs.delete, runs.Named("a"), SYSTEM)
+        eventually(lambda: postgres.execute("SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"))
+    deleting.result(timeout=60)
+    assert engine.transact(lambda tx: tx.scalar("SELECT count(*) FROM tasks")) == 0
 
 
 def test_writes_that_wait_for_a_lock_do_not_hold_up_reads(engine, threads, postgres):

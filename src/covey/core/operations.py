@@ -72,6 +72,16 @@ class Transaction(ABC):
         """Insert rows in order, as fast as the database can. Each has `columns` of its own, and all of `shared`."""
 
     @abstractmethod
+    def _update_several(
+        self,
+        table: str,
+        columns: Mapping[str, str],
+        values: Mapping[int, tuple[Any, ...]],
+        changes: str,
+        parameters: Mapping[str, Any],
+    ) -> None:
+        """`update_many`, for more than one row."""
+
     def update_many(
         self,
         table: str,
@@ -85,6 +95,13 @@ class Transaction(ABC):
 
         `columns` gives the name of each value's column, with its type in PostgreSQL: "bytea" or "text".
         """
+        if len(values) > 1:
+            self._update_several(table, columns, values, changes, parameters)
+            return
+        own = ", ".join([f"{column} = :{column}" for column in columns])
+        for row, its_values in values.items():
+            parameters.update(zip(columns, its_values, strict=True), id=row)
+            self.cursor(f"UPDATE {table} SET {own}, {changes} WHERE id = :id", parameters)
 
     def execute(self, sql: str, /, **parameters: Any) -> int:
         """Run one statement, and return how many rows it changed."""
@@ -92,7 +109,10 @@ class Transaction(ABC):
 
     def all(self, sql: str, /, **parameters: Any) -> list[Row]:
         cursor = self.cursor(sql, parameters)
-        make = _row_maker(*[column[0] for column in cursor.description])
+        if (make := _row_makers.get((self.dialect, sql))) is None:  # reading the names costs as much as a short query
+            if len(_row_makers) > 1024:
+                _row_makers.clear()
+            make = _row_makers[self.dialect, sql] = _row_maker(*[column[0] for column in cursor.description])
         return list(map(make, cursor.fetchall()))
 
     def tuples(self, sql: str, /, **parameters: Any) -> list[tuple[Any, ...]]:
@@ -159,6 +179,9 @@ def storable(text: str, limit: int = 20_000) -> str:
     if len(text) > limit:
         text = f"{text[: limit // 2]}\n[...]\n{text[-limit // 2 :]}"
     return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+_row_makers: dict[tuple[Dialect, str], Callable[[Sequence[Any]], Row]] = {}  # by statement
 
 
 @lru_cache(maxsize=1024)
@@ -287,6 +310,7 @@ class Feature:
     listeners: Mapping[type, Listener] = field(default_factory=dict)
     deadlines: Sequence[Deadline] = ()
     # The tables in which a run may have too many rows to delete at once, each with an indexed column to page by.
+    # All other rows go by cascade.
     large_tables: Mapping[str, str] = field(default_factory=dict)
     # Every "table.column" that holds blob keys. The collector spares what they refer to.
     blob_columns: Sequence[str] = ()

@@ -92,7 +92,7 @@ class RunResumed(Struct):
 
 
 class RunDeleting(Struct):
-    """Emitted just before the run's rows go, which they do by cascade."""
+    """Emitted just before the run's rows go."""
 
     run: Run
 
@@ -113,14 +113,14 @@ def kind_of(tx: Transaction, name: str) -> str | None:
 def lock(tx: Transaction, name: str, *kinds: str, wakes: bool = True) -> Run:
     """Find a run in order to change it: lock its row, advance its revision and wake those who wait on it."""
     advance = "UPDATE runs SET revision = revision + 1 WHERE name = :name"
-    row = None
-    if tx.dialect == "postgresql":
-        row = tx.one(f"{advance} AND lock_group IS NULL RETURNING {_COLUMNS}", name=name)
-        if row is None:
-            _lock_with_groups(tx, "name = :name", name=name)
-    row = row or tx.one(f"{advance} RETURNING {_COLUMNS}", name=name)
     if wakes:
         tx.wake(name)
+    if tx.dialect == "sqlite":
+        tx.execute(advance, name=name)  # for RETURNING it would build a temporary table
+        return find(tx, name, *kinds)
+    if (row := tx.one(f"{advance} AND lock_group IS NULL RETURNING {_COLUMNS}", name=name)) is None:
+        _lock_with_groups(tx, "name = :name", name=name)
+        row = tx.one(f"{advance} RETURNING {_COLUMNS}", name=name)
     return _checked(row, name, kinds)
 
 
@@ -295,6 +295,7 @@ def _clear_away(tx: Transaction, run_id: int) -> bool:
             tx.execute(f"DELETE {its_rows} AND {key} <= :end", run_id=run_id, end=end)
             if time.monotonic() >= until:
                 return False
+        tx.execute(f"DELETE {its_rows}", run_id=run_id)
     tx.execute("DELETE FROM runs WHERE id = :id", id=run_id)
     return True
 

@@ -56,6 +56,16 @@ tasks = sa.Table(
     sqlite_autoincrement=True,
 )
 
+_ON_POSTGRESQL = """
+    -- It checks a foreign key with a query for each row, which is a third of the cost of adding one. Tasks are added
+    -- and deleted only under their run's lock, and deleting a run deletes them first.
+    ALTER TABLE tasks DROP CONSTRAINT tasks_run_id_fk;
+    -- Only a row's old versions have its key, and those are soon removed. Merging them first slows every update.
+    ALTER INDEX tasks_pk SET (deduplicate_items = off);
+    ALTER INDEX tasks_run_id_identity_uq SET (deduplicate_items = off);
+    ALTER INDEX tasks_by_run_id SET (deduplicate_items = off)"""
+sa.event.listen(tasks, "after_create", sa.DDL(_ON_POSTGRESQL).execute_if(dialect="postgresql"))  # type: ignore[no-untyped-call]
+
 # One `after`, shared by all the tasks of a pool that were submitted with it.
 input_sets = sa.Table(
     "input_sets",

@@ -14,12 +14,14 @@ from covey.client.value_store import ValueStore
 from covey.core import blobs
 from covey.errors import Error, Invalid, NotFound, Unavailable
 from covey.pools import selecting
-from covey.pools.messages import REQUEST_BYTES, After, NewTask, Receipt, Terms
+from covey.pools.messages import After, NewTask, Receipt, Terms
 from covey.pools.ops import edit as edit_ops
 from covey.pools.ops import submit as submit_ops
 
 SPOOL_BYTES = 32 << 20  # more than this waits on disk
-OVERHEAD = 40  # of a task in a request
+# Proxies refuse bodies from 1 MB on. Smaller parts cost more, since each rewrites pages all over a large pool's index.
+PART_BYTES = 750_000
+OVERHEAD = 42  # of a task in a request
 LARGEST_PROJECTION = 400_000
 
 log = logging.getLogger("covey")
@@ -28,16 +30,19 @@ log = logging.getLogger("covey")
 class _Spool:
     """Takes all the chunks, in bounded memory, before it gives out any."""
 
-    def __init__(self, file: IO[bytes], chunks: Iterable[list[NewTask]]) -> None:
+    def __init__(self, file: IO[bytes], chunks: Iterator[list[NewTask]]) -> None:
         self._file = file
+        self._first = next(chunks)  # as a rule the only one, so it is not packed
         self._offsets = list(accumulate((file.write(blobs.pack(chunk)) for chunk in chunks), initial=0))
 
     def __len__(self) -> int:
-        return len(self._offsets) - 1
+        return len(self._offsets)
 
     def __getitem__(self, position: int) -> list[NewTask]:
-        start = self._file.seek(self._offsets[position])
-        return submit_ops.unpack(self._file.read(self._offsets[position + 1] - start))
+        if position == 0:
+            return self._first
+        start = self._file.seek(self._offsets[position - 1])
+        return submit_ops.unpack(self._file.read(self._offsets[position] - start))
 
 
 def submit(session: Session, pool: str, definitions: Iterable[Any], terms: Terms, after: After) -> Receipt:
@@ -124,8 +129,8 @@ def _chunks(tasks: Iterable[NewTask]) -> Iterator[list[NewTask]]:
     chunk: list[NewTask] = []
     size = 0
     for task in tasks:
-        weight = len(task.definition.data) + len(task.projection) + OVERHEAD
-        if chunk and (size + weight > REQUEST_BYTES or len(chunk) == submit_ops.LARGEST_SUBMISSION):
+        weight = len(task.definition.data) + len(task.projection.encode()) + OVERHEAD
+        if chunk and (size + weight > PART_BYTES or len(chunk) == submit_ops.LARGEST_SUBMISSION):
             yield chunk
             chunk, size = [], 0
         chunk.append(task)

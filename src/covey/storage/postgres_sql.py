@@ -54,32 +54,28 @@ class PostgresTransaction(Transaction):
             values = {f"value{position}": value for position, value in enumerate(same + rows[0])}
             self.cursor(f"INSERT INTO {table} ({names}) VALUES (:{', :'.join(values)})", values)
             return
+        same = tuple(str(each) if type(each) in (int, float) else each for each in same)  # once, and not for each row
         with self._connection.cursor().copy(f"COPY {table} ({names}) FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(same + row)
 
-    def update_many(
+    def _update_several(
         self,
         table: str,
         columns: Mapping[str, str],
         values: Mapping[int, tuple[Any, ...]],
         changes: str,
-        /,
-        **parameters: Any,
+        parameters: Mapping[str, Any],
     ) -> None:
         ids = sorted(values)
         among, own = id_among(ids)
-        if len(ids) == 1:
-            own |= zip(columns, values[ids[0]], strict=True)
-            assignments = [f"{column} = :{column}" for column in columns]
-        else:
-            # width_bucket finds a row's place in the sorted ids. For a join, the planner might read the whole table.
-            place = "width_bucket(id, CAST(:ids AS bigint[]))" if "ids" in own else "id - :first_id + 1"
-            assignments = []
-            for index, (column, kind) in enumerate(columns.items()):
-                value, packed = _packed(column, kind, [values[row][index] for row in ids], place)
-                assignments.append(f"{column} = {value}")
-                own |= packed
+        # width_bucket finds a row's place in the sorted ids. For a join, the planner might read the whole table.
+        place = "width_bucket(id, CAST(:ids AS bigint[]))" if "ids" in own else "id - :first_id + 1"
+        assignments = []
+        for index, (column, kind) in enumerate(columns.items()):
+            value, packed = _packed(column, kind, [values[row][index] for row in ids], place)
+            assignments.append(f"{column} = {value}")
+            own |= packed
         self.execute(f"UPDATE {table} SET {', '.join(assignments)}, {changes} WHERE {among}", **own, **parameters)
 
 

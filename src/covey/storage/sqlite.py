@@ -93,14 +93,13 @@ class _Transaction(Transaction):
             values = [*shared.values(), *itertools.chain.from_iterable(some)]
             self._connection.execute(f"{head} (VALUES {', '.join([row] * len(some))})", values)
 
-    def update_many(
+    def _update_several(
         self,
         table: str,
         columns: Mapping[str, str],
         values: Mapping[int, tuple[Any, ...]],
         changes: str,
-        /,
-        **parameters: Any,
+        parameters: Mapping[str, Any],
     ) -> None:
         # One statement that asks for each row's values costs half as much as one for each row, or a join with them.
         own = ", ".join(f"{column} = own_value_{place}(id)" for place, column in enumerate(columns))

@@ -53,12 +53,15 @@ class Listener:
 
 def wake(folder: Path, runs: Collection[str]) -> None:
     """Best effort: the change is already committed, and listeners also look again on their own now and then."""
-    with suppress(OSError), os.scandir(folder) as pipes:
-        for pipe in pipes:
-            topic, is_listening, _ = pipe.name.partition(".")
-            for run in runs:
-                if is_listening and topic in (EVERY_RUN, _topic(run)):
-                    _poke(pipe.path, run)
+    try:
+        pipes = os.listdir(folder)  # noqa: PTH208
+    except OSError:
+        return
+    for pipe in pipes:
+        topic, is_listening, _ = pipe.partition(".")
+        for run in runs:
+            if is_listening and topic in (EVERY_RUN, _topic(run)):
+                _poke(f"{folder}/{pipe}", run)
 
 
 def _poke(path: str, run: str) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from covey.core import idempotency
 from covey.core.backend import Backend
@@ -20,6 +20,8 @@ from covey.storage.turns import Turns
 
 if TYPE_CHECKING:
     from covey.transport.remote import Remote
+
+T = TypeVar("T")
 
 PERSISTENCE = 6.0  # a server that shuts down keeps the folder for up to 5 s after its last answer
 
@@ -41,7 +43,8 @@ class SharedFolder(Folder):
             self.persistence = PERSISTENCE if self._turns.folder.exists() else 0
 
     def _reset(self) -> None:
-        self._gate = threading.Condition()
+        self._gate = threading.RLock()
+        self._idle = threading.Condition(self._gate)
         self._direct_calls = 0
         self._is_leaving = False
         self._guarded: set[str] = set()
@@ -79,31 +82,38 @@ class SharedFolder(Folder):
         # A call that began before any server was known has no id, and needs the same one for each of its tries.
         earlier, earlier_id = vars(self._unanswered).pop("call", (None, None))
         request_id = request_id or (earlier_id if earlier is request else None)
+
+        def execute(server: "Remote | None") -> ReplyT:
+            nonlocal request_id
+            if server is not None:
+                request_id = request_id or idempotency.new_id(time.time())
+                return server.execute(operation, request, request_id, wait)
+            if request_id is not None:
+                return self._repeat(operation, request, request_id, wait)
+            return Folder.execute(self, operation, request, None, self._shortened(wait))
+
         try:
-            with self._way(wait) as server:
-                if server is not None:
-                    request_id = request_id or idempotency.new_id(time.time())
-                    return server.execute(operation, request, request_id, wait)
-                if request_id is not None:
-                    return self._repeat(operation, request, request_id, wait)
-                return super().execute(operation, request, None, self._shortened(wait))
+            return self._either_way(execute, wait)
         except Unavailable:
             self._unanswered.call = request, request_id
             raise
 
     def write_blob(self, run: str, key: str, parts: Callable[[], Iterable[Buffer]]) -> None:
-        with self._way() as server:
-            (server.write_blob if server else super().write_blob)(run, key, parts)
+        directly = super().write_blob
+        self._either_way(lambda server: (server.write_blob if server else directly)(run, key, parts))
 
     def read_blob(self, run: str, key: str, buffer: memoryview, start: int) -> None:
-        with self._way() as server:
-            (server.read_blob if server else super().read_blob)(run, key, buffer, start)
+        directly = super().read_blob
+        self._either_way(lambda server: (server.read_blob if server else directly)(run, key, buffer, start))
 
     def guard_lease(self, lease: str) -> None:
-        with suppress(Unavailable), self._way() as server:  # unguarded, it lapses by the clock
+        def guard(server: "Remote | None") -> None:
             if server is None:
                 self._guarded.add(lease)
-                super().guard_lease(lease)
+                Folder.guard_lease(self, lease)
+
+        with suppress(Unavailable):  # unguarded, it lapses by the clock
+            self._either_way(guard)
 
     def unguard_lease(self, lease: str) -> None:
         self._guarded.discard(lease)
@@ -141,17 +151,16 @@ class SharedFolder(Folder):
             return super().execute(operation, request, request_id, self._shortened(wait))
         return self.engine.execute(operation, request, Caller(first), request_id)
 
-    @contextmanager
-    def _way(self, wait: float = 0) -> Iterator["Remote | None"]:
-        """The server for one call, or None if the database is open here, as it then stays until the call is over."""
+    def _either_way(self, call: Callable[["Remote | None"], T], wait: float = 0) -> T:
+        """`call` gets the server, or None if the database is open here, as it then stays until the call is over."""
         with self._gate:
             if self._is_leaving:
-                self._gate.wait_for(lambda: not self._direct_calls, wait)  # or waiting calls could overlap for ever
+                self._idle.wait_for(lambda: not self._direct_calls, wait)  # or waiting calls could overlap for ever
                 self._leave_if_idle()
             server = None if self._mark is not None else self._server or self._find_way()
             self._direct_calls += server is None
         try:
-            yield server
+            return call(server)
         except Unavailable:
             if server is not None:
                 self._reconsider(server)
@@ -173,7 +182,7 @@ class SharedFolder(Folder):
     def _end_direct_call(self) -> None:
         with self._gate:
             self._direct_calls -= 1
-            self._gate.notify_all()
+            self._idle.notify_all()
 
     def _find_way(self) -> "Remote | None":
         if host := self._turns.is_anothers():

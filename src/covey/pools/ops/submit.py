@@ -28,12 +28,14 @@ Position = Annotated[int, Meta(ge=1, lt=2**31)]  # part 0 comes with the commit
 _decode = blobs.unpacker(list[tuple[str, blobs.Stored, str]]).decode
 
 # For a pool that it takes to be small, PostgreSQL would compare every task with every identity. Only the unique
-# index can answer this.
+# index can answer this. An empty pool is not searched at all.
 _SEEK_EACH = """
     SELECT identity, id FROM unnest(string_to_array(:identities, ',')) AS wanted, LATERAL (
         SELECT run_id, identity, id FROM tasks WHERE (run_id, identity) >= (:run_id, wanted)
         ORDER BY run_id, identity LIMIT 1
-    ) AS nearest WHERE run_id = :run_id AND identity = wanted"""
+    ) AS nearest
+    WHERE run_id = :run_id AND identity = wanted
+        AND :run_id = (SELECT run_id FROM tasks WHERE run_id >= :run_id ORDER BY run_id LIMIT 1)"""
 
 
 class Submit(RunRequest):
