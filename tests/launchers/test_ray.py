@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import psutil
 
-from covey.launchers import Job
+from covey.launchers import Job, create
 from tests.launchers.engines.ray import Ray
 from tests.launchers.suite import EngineSuite, eventually
 
@@ -19,6 +19,15 @@ class TestRay(EngineSuite):
         assert bench.run(launcher, "sh", "train.sh")[1] == b"uploaded \xff\r\n"
         launcher.forget("job")
         assert bench.run(launcher, "echo", "second")[1] == b"second\n"
+
+    def test_an_uploaded_folder_leaves_out_its_workspaces(self, bench):
+        code = bench.folder / "code"
+        for name in ("train.py", "data.csv", ".covey/admin-token", "ws [1]/covey.db", "ws [1]/admin-token"):
+            (code / name).parent.mkdir(parents=True, exist_ok=True)
+            (code / name).touch()
+        runtime_env = {"working_dir": str(code), "excludes": ["*.csv"]}
+        launcher = create(bench.settings | {"runtime_env": runtime_env}, code / "ws [1]" / "jobs")
+        assert bench.run(launcher, "ls", "-A")[1] == b"train.py\n"
 
     def test_the_token_reaches_the_job_and_is_in_no_arguments_nor_plain_in_rays_record(self, bench):
         tokens = {"plain": "covey_open-sesame", "odd": "open-sesame é $HOME '\\c%s"}

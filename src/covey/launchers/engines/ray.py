@@ -23,6 +23,7 @@ from covey.launchers.base import Job, JobState, Refused
 from covey.launchers.engines import ray_variables
 from covey.launchers.engines.base import REQUEST_TIMEOUT, EngineLauncher, piped, seconds_between
 from covey.launchers.settings import Settings
+from covey.storage import DATABASE, DEFAULT_FOLDER
 
 _ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 _LOG_BYTES_A_SECOND = 1 << 18  # Ray serves a log only whole, so a long one is read less often
@@ -78,7 +79,8 @@ class RayLauncher(EngineLauncher):
     def _client(self) -> Any:
         client = require("ray.job_submission", "ray", "the ray launcher").JobSubmissionClient(self._address)
         client._do_request = partial(client._do_request, timeout=REQUEST_TIMEOUT)  # it has none of its own
-        logging.getLogger("ray.dashboard").setLevel(logging.WARNING)
+        for name in ("ray.dashboard", "ray.dashboard.modules.dashboard_sdk"):  # the second sets a level of its own
+            logging.getLogger(name).setLevel(logging.WARNING)
         return client
 
     def keeps(self, path: Path, cwd: Path) -> bool:
@@ -144,6 +146,9 @@ class RayLauncher(EngineLauncher):
     def _submit(self, job: Job, env: dict[str, str]) -> None:
         settings = self._settings.asking_for(job.needs)
         runtime_env = copy.deepcopy(settings.runtime_env)
+        if "working_dir" in runtime_env:
+            workspaces = _workspace_patterns(self.folder.parent, Path(runtime_env["working_dir"]).resolve())
+            runtime_env["excludes"] = [*(runtime_env.get("excludes") or ()), *workspaces]
         variables, metadata = ray_variables.pack(env)
         runtime_env["env_vars"] = runtime_env.get("env_vars", {}) | variables
         marker = f"covey-{secrets.token_hex(8)}"  # a name that is used again continues the same log file
@@ -217,6 +222,14 @@ class RayLauncher(EngineLauncher):
             yield
         except (OSError, RuntimeError, ValueError, errors.RayError) as error:
             raise Unavailable(f"cannot use Ray at {self._address}: {error}") from None
+
+
+def _workspace_patterns(workspace: Path, working_dir: Path) -> list[str]:
+    """What Ray must not read: it would upload the admin's token, and closing a file drops our locks on it."""
+    patterns = [DEFAULT_FOLDER, f"{DATABASE}*"]
+    if working_dir in workspace.parents and (workspace / DATABASE).exists():
+        patterns.append(re.sub(r"[][*?\\ ]", r"\\\g<0>", f"/{workspace.relative_to(working_dir)}"))
+    return patterns
 
 
 def _same_python() -> str:
