@@ -15,6 +15,7 @@ from covey.catalog import FEATURES
 from covey.errors import Denied, Invalid, Unavailable
 from covey.server.storage import open_storage
 from covey.storage.blob_home import open_blob_store
+from covey.storage.folder import Folder
 from covey.storage.postgres import PostgresDatabase
 from covey.transport.hosts import HostCheck
 from tests.support.proxies import nginx_with
@@ -105,6 +106,9 @@ def test_a_folder_is_not_mistaken_for_the_database_that_is_served_from_it(postgr
             ws.pool("p").submit([1])
 
     assert warnings_of(serve) == ""
+    with pytest.raises(covey.NotFound):
+        Folder(tmp_path, FEATURES).open_existing()  # as `covey backup` does
+    assert "COVEY_URL" in caplog.text
     warning = warnings_of(use_folder)
     assert re.search(r"postgresql://127\S+.*COVEY_URL", warning)
     Path(warning.split()[-1]).unlink()

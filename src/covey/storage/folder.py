@@ -84,6 +84,7 @@ class Folder(Backend, ForkAware):
 
     def open_existing(self) -> None:
         if self.is_missing():
+            self._warn_if_a_servers()
             raise NotFound(f"there is no workspace in {self.path}")
         self.open()
 
@@ -207,7 +208,7 @@ class Folder(Backend, ForkAware):
         notice = self.path / SERVED
         with suppress(OSError):
             log.warning(
-                "this is a separate workspace from %.200s, which was served from this folder. To reach that, set "
+                "this folder does not hold the workspace %.200s, which was served from it. To reach that, set "
                 "$COVEY_URL and $COVEY_TOKEN, or give the server --database. If you mean the folder, delete %s",
                 notice.read_text(errors="replace"),
                 notice,
