@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from covey.core.settings import checked_choice, checked_count
 from covey.errors import Invalid
+from covey.values.arrays import as_numpy
+from covey.values.kinds import Unsupported
 
 Indices: TypeAlias = NDArray[np.int64]
 
@@ -77,12 +79,11 @@ def partition(
 def _classes(labels: Any) -> list[Indices]:
     """The indices of each class."""
     try:
-        # A copy, since NumPy's view would leave the caller's tensor unresizable.
-        array = np.asarray(labels.cpu().clone() if hasattr(labels, "cpu") else labels)
+        array = as_numpy(labels)
         if array.ndim != 1 or not array.size:
             raise ValueError(f"their shape is {array.shape}")
         _, codes, counts = np.unique(array, return_inverse=True, return_counts=True)
-    except (TypeError, ValueError) as error:
+    except (Unsupported, TypeError, ValueError) as error:
         raise Invalid(f"labels must be a flat sequence with one label for each sample: {error}") from None
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
 

@@ -1,6 +1,5 @@
 """Arrays of ids and rows: checks of what users pass, and the vectorised steps that the other numerics share."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from covey.clusters.specs import DTYPES, FLOATS
 from covey.core.settings import checked_choice
 from covey.errors import Invalid
+from covey.values.arrays import as_numpy, is_tensor
 from covey.values.kinds import Unsupported
 
 Array: TypeAlias = NDArray[Any]
@@ -32,17 +32,9 @@ class TensorLike(HasArray, Protocol):
 GivenIds: TypeAlias = HasArray | SupportsIndex | Sequence[SupportsIndex | list[Any] | tuple[Any, ...]]
 
 
-def is_tensor(value: object) -> bool:
-    return type(value) is not np.ndarray and "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
 def as_array(value: Any, what: str) -> Array:
     try:
-        if is_tensor(value):
-            from covey.values.torch_kinds import to_array
-
-            return to_array(value)
-        return np.asarray(value)
+        return as_numpy(value)
     except (Unsupported, ValueError, TypeError, RuntimeError) as error:
         raise Invalid(f"{what} must be an array, a tensor or a list of numbers: {error}") from None
 

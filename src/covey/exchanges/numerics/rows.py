@@ -1,6 +1,5 @@
 """Users' columns and priorities, checked and turned into the bytes of rows, and back."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -12,6 +11,7 @@ from covey.errors import Invalid
 from covey.exchanges.columns import MOST_COLUMNS, Column, Dtype
 from covey.exchanges.numerics.priorities import Array
 from covey.exchanges.rules import HIGHEST_PRIORITY
+from covey.values.arrays import as_numpy, is_tensor
 from covey.values.kinds import Unsupported
 from covey.values.numpy_kinds import raw_bytes
 
@@ -34,7 +34,7 @@ class Rows:
             if size != self.size:
                 raise Invalid(f"column {name!r} has {size:,} rows, but column {first!r} has {self.size:,}")
         self.columns = [
-            Column(name, _DTYPE_NAMES[array.dtype], array.shape[1:], _is_tensor(columns[name]))
+            Column(name, _DTYPE_NAMES[array.dtype], array.shape[1:], is_tensor(columns[name]))
             for name, array in arrays.items()
         ]
         self.priorities = None if priorities is None else checked_priorities(priorities, self.size)
@@ -104,11 +104,7 @@ def _column(name: str, given: Any) -> Array:
 
 def _array(what: str, given: Any) -> Array:
     try:
-        if _is_tensor(given):
-            from covey.values.torch_kinds import to_array
-
-            given = to_array(given)
-        array = np.asarray(given)
+        array = as_numpy(given)
     except Unsupported as error:
         raise Invalid(f"{what} {error.problem}") from None
     except (ValueError, TypeError, RuntimeError) as error:
@@ -119,10 +115,6 @@ def _array(what: str, given: Any) -> Array:
         found = f"a {type(given).__name__}" if array.dtype == object and given is not array else f"dtype {array.dtype}"
         raise Invalid(f"{what} must be an array or a tensor of numbers of up to 64 bits, or booleans, not of {found}")
     return array
-
-
-def _is_tensor(value: Any) -> bool:
-    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
 
 
 def _tensor(name: str, array: Array) -> Any:

@@ -1,6 +1,5 @@
 """A global model in memory: how each entry is treated, and whether other weights fit it."""
 
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -13,6 +12,7 @@ from covey.errors import Invalid
 from covey.federations.answers import Weights
 from covey.federations.codecs import Array
 from covey.federations.settings import Settings
+from covey.values.arrays import as_numpy, is_tensor
 from covey.values.frozen import Base, is_array, leaves, matches, name_of
 from covey.values.kinds import Unsupported
 from covey.values.weights import Entry, encode_weights, nest, read_header
@@ -178,15 +178,11 @@ def _leaves(weights: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[An
 
 
 def as_array(name: str, value: Any) -> Array:
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        from covey.values.torch_kinds import to_array
-
+    if hasattr(value, "__array__") or isinstance(value, int | float):
         try:
-            return to_array(value)
+            array = as_numpy(value)
         except Unsupported as error:
             raise Misfit(f"{name!r} {error.problem}") from None
-    if hasattr(value, "__array__") or isinstance(value, int | float):
-        array = np.asarray(value)
-        if np.can_cast(array.dtype, np.complex128, "same_kind"):
+        if is_tensor(value) or np.can_cast(array.dtype, np.complex128, "same_kind"):
             return array
     raise Misfit(f"{name!r} is a {type(value).__name__}, not an array or tensor of numbers")

@@ -20,7 +20,9 @@ from covey.federations.numerics.model import Misfit, Model, as_array, thawed
 from covey.federations.numerics.uploads import encode_upload
 from covey.federations.ops.clients import ERROR_LIMIT, MOST_SAMPLES, Answer, Assignment
 from covey.federations.workers.local_state import Kept, LocalState, StateLost
+from covey.values.arrays import as_numpy
 from covey.values.frozen import Base
+from covey.values.kinds import Unsupported
 
 ResultT = TypeVar("ResultT", Update, Evaluation)
 
@@ -130,8 +132,8 @@ def _checked_sums(given: Any) -> dict[str, sums.Sum]:
     for name, value in given.items():
         try:
             checked_name(name, "a sum's name")
-            array = as_array(name, np.asarray(value) if isinstance(value, list | tuple) else value)
-        except (Invalid, ValueError):
+            array = as_array(name, as_numpy(value) if isinstance(value, list | tuple) else value)
+        except (Invalid, Unsupported, ValueError):
             raise Misfit(f"its sum {name!r:.80} must have a text for a name, and be a number or an array") from None
         if array.dtype.kind == "c" or array.size > sums.MOST_NUMBERS:
             raise Misfit(f"its sum {name!r} must hold up to {sums.MOST_NUMBERS:,} real numbers")
