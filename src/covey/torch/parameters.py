@@ -1,30 +1,24 @@
-"""How a model reaches an embedding that it holds.
+"""How a model reaches an embedding that it holds, though the embedding has no parameter.
 
-PyTorch tells a module nothing of its parent's `requires_grad_`, `zero_grad` or clipping. They all go through
-`parameters()`, and an embedding cannot simply register one: local optimizers, `DistributedDataParallel` and
-`state_dict` would take it for theirs, and what release 0.1.0 saved of those would no longer load. So this looks at who
-asks. Where that cannot tell, as with a list that was made earlier, it watches the model's other parameters and warns.
+Freezing, `zero_grad` and clipping all go through `parameters()`. So do local optimizers and `DistributedDataParallel`,
+which must pass an embedding by, and did in release 0.1.0. So it shows a parameter only to those listings that need one.
+Where `listings` cannot tell, as with a list that was made earlier, it watches the model's other parameters and warns.
 """
 
-import dis
 import sys
-import traceback
 import warnings
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from itertools import islice
-from types import CodeType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from covey.torch.listings import listing_by
+
 if TYPE_CHECKING:
     from covey.torch.embedding import Embedding
-
-_LISTERS = ("parameters", "named_parameters")
 
 
 class Parameters(dict[str, Any]):
@@ -40,17 +34,15 @@ class Parameters(dict[str, Any]):
         self._was_frozen_with_model = False
 
     def items(self) -> Any:
-        frames = [frame for frame, _ in islice(traceback.walk_stack(sys._getframe(1)), 12)]
-        if len(frames) < 4 or frames[2].f_code is not torch.nn.Module.named_parameters.__code__:
+        if (listing := listing_by(sys._getframe(1))) is None:
             return super().items()
-        if (model := frames[2].f_locals["self"]) is not self._embedding:
+        if (model := listing.model) is not self._embedding:
             self._model = weakref.ref(model)
-        asker = next((each for each in frames[3:] if each.f_code.co_name not in _LISTERS), frames[-1])
-        use, shown = _use(asker.f_code, asker.f_lasti, with_names=asker is frames[3]), []
-        if use.freezes and asker.f_code is not torch.nn.Module.zero_grad.__code__:  # which sets that of the gradients
+        shown = []
+        if listing.freezes:
             self._was_set, self._was_frozen_with_model = True, False
             shown.append(self._embedding._anchor)
-        if use.takes_gradients and (stand_in := self._embedding._stand_in).grad is not None:
+        if listing.takes_gradients and (stand_in := self._embedding._stand_in).grad is not None:
             for first in islice(_own(model), 1):  # models ask their first parameter for their device and type
                 stand_in.data = first.data.new_zeros(0)
             shown.append(stand_in)
@@ -97,27 +89,3 @@ class Parameters(dict[str, Any]):
 
 def _own(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
     return (each for module in model.modules() for each in module._parameters.values() if each is not None)
-
-
-class _Use(NamedTuple):
-    freezes: bool
-    takes_gradients: bool
-
-
-@lru_cache(256)
-def _use(code: CodeType, offset: int, with_names: bool) -> _Use:
-    """What the code does with the parameter that it is asking for at that offset."""
-    instructions = list(dis.get_instructions(code))
-    asking = [each for each in instructions if each.offset <= offset][-1]
-    if asking.opname != "FOR_ITER":  # as in `list(parameters)`, which is how clipping begins
-        return _Use(freezes=False, takes_gradients=True)
-    body = [each for each in instructions if asking.offset < each.offset < asking.argval]
-    names = {each.argval for each in body if each.opcode in dis.hasname}
-    stored = {each.argval for each in body if each.opname == "STORE_ATTR"}
-    actions = Counter(each.opname for each in body)
-    # One that sets flags by position or from a mapping has none for a parameter that it has never seen.
-    looks_up = any(each.opname == "BINARY_SUBSCR" or each.argrepr == "[]" for each in body)  # the latter from 3.14
-    restores = actions["UNPACK_SEQUENCE"] > with_names or looks_up
-    freezes = ("requires_grad" in stored or "requires_grad_" in names) and not restores
-    # Any other loop sees nothing, so one that pairs two models' parameters, as averaging does, stays in step.
-    return _Use(freezes, takes_gradients="grad" in names or "LIST_APPEND" in actions or "YIELD_VALUE" in actions)
