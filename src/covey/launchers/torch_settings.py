@@ -12,6 +12,13 @@ _ATTRIBUTES = {
     "backends.cudnn.deterministic": False,
     "backends.cudnn.benchmark": False,
     "backends.cudnn.allow_tf32": True,
+    "backends.fp32_precision": "none",
+    "backends.cudnn.fp32_precision": "none",
+    "backends.cudnn.conv.fp32_precision": "tf32",
+    "backends.cudnn.rnn.fp32_precision": "tf32",
+    "backends.cuda.matmul.fp32_precision": "none",
+    "backends.cuda.matmul.allow_bf16_reduced_precision_reduction": True,
+    "backends.cuda.matmul.allow_fp16_reduced_precision_reduction": True,
     "backends.mkldnn.enabled": True,
     "backends.mkldnn.deterministic": False,
 }
