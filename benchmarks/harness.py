@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tests.release.source import unpack_release
+
 ROOT = Path(__file__).parent.parent
-RELEASE = "8f524ed"
 NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "FLWR_TELEMETRY_ENABLED": "0", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
@@ -73,8 +74,7 @@ def peer_python(name: str, *requirements: str) -> Path:
 def first_release() -> Iterator[Path]:
     """Its source and its benchmarks, from git."""
     with tempfile.TemporaryDirectory() as tree:
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
-        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        unpack_release(tree)
         for each in (tree, ROOT):  # or a side that may not store its bytecode would compile it in every process
             compileall.compile_dir(Path(each, "src"), quiet=1)
         yield Path(tree)
