@@ -12,6 +12,7 @@ import sys
 
 import pytest
 
+from covey.catalog import FEATURES
 from tests.compat.suggestion_server import SuggestionServer, suggestion
 from tests.installs.environments import EXTRAS, ROOT, SPEC, Environment, build_wheel, try_as_a_new_user
 from tests.launchers.engines.kubernetes import Kubernetes
@@ -23,6 +24,18 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.timeout(1800)
 
 TESTED_TORCH = re.search(r"^torch==.*", (ROOT / "requirements/dev.txt").read_text(), re.MULTILINE)[0]
+
+IMPORT_ALL = """
+import importlib, pkgutil
+for module in pkgutil.walk_packages(covey.__path__, "covey.", onerror=lambda name: None):
+    if not module.name.endswith((".__main__", ".migrations.env")):
+        try:
+            importlib.import_module(module.name)
+        except ModuleNotFoundError as error:  # an extra's library
+            assert not error.name.startswith("covey"), error
+        except covey.Invalid as error:
+            assert "pip install" in str(error), error
+"""
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +68,15 @@ def environment(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_study_and_the_dashboard_run_without_extras(environment, python, source, wheel):
+def test_every_kind_of_run_and_the_dashboard_work_without_extras(environment, python, source, wheel):
     try_as_a_new_user(environment.create(python).install(wheel if source == "wheel" else f"git+{ROOT.as_uri()}"))
+    environment.python(IMPORT_ALL).finish()
+    shard = environment.covey("shard", "cluster", "--rank=0", "--shards=1")
+    for kind in FEATURES.kinds:
+        environment.start(
+            environment.interpreter, "-m", "tests.release.programs", kind, env={"PYTHONPATH": ROOT}
+        ).finish()
+    shard.finish()
 
 
 def test_the_command_that_a_missing_extra_asks_for_is_enough(environment, without_extras):

@@ -52,6 +52,10 @@ def pool(ws):
 
 
 def study(ws):
+    def objective(trial):
+        sample.objective(trial)
+        trial.should_stop()
+
     study = ws.study("study", sample.SEARCH)
     study.enqueue({"x": 0.5, "kind": None})
     trial = study.ask()
@@ -59,7 +63,7 @@ def study(ws):
     sample.objective(trial)
     trial.complete()
     study.configure(max_trials=6)
-    assert study.optimize(lambda trial: (sample.objective(trial), trial.should_stop()) and None).state == "done"
+    assert study.optimize(objective).state == "done"
     trials = study.trials()
     assert (len(trials), trials[0].params, study.checkpoint(0)) == (6, {"x": 0.5, "kind": None}, {"epoch": 7})
     assert (study.metrics(0), study.spec()["max_trials"]) == ({"loss": [(1, 2), (2, 0.5)]}, 6)
