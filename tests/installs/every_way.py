@@ -37,6 +37,35 @@ for module in pkgutil.walk_packages(covey.__path__, "covey.", onerror=lambda nam
             assert "pip install" in str(error), error
 """
 
+# Such annotations need quotes before Python 3.14.
+LAZY_ANNOTATIONS = """
+import dataclasses, multiprocessing, threading, typing
+if typing.TYPE_CHECKING:
+    from torch import Tensor
+
+unsendable = threading.Lock()
+
+@dataclasses.dataclass
+class Square:
+    side: int | Tensor
+
+    def area(self) -> Tensor:
+        return self.side**2
+
+def area(square: Square) -> Tensor:
+    return square.area()
+
+def in_a_forkserver(side: Tensor) -> Tensor:
+    with multiprocessing.Pool(1) as pool:
+        return pool.apply(area, [Square(side)])
+
+ws = covey.connect(allow_pickle=True)
+assert ws.pool("here").map(area, [Square(2)]) == [4]
+assert ws.pool("supervised").map(in_a_forkserver, [3], processes=1) == [9]
+Tensor = int
+assert area.__annotations__["return"] is int
+"""
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
@@ -77,6 +106,8 @@ def test_every_kind_of_run_and_the_dashboard_work_without_extras(environment, py
             environment.interpreter, "-m", "tests.release.programs", kind, env={"PYTHONPATH": ROOT}
         ).finish()
     shard.finish()
+    if environment.python("import sys; print(sys.version_info >= (3, 14))").finish().out == "True\n":
+        environment.python(LAZY_ANNOTATIONS).finish()
 
 
 def test_the_command_that_a_missing_extra_asks_for_is_enough(environment, without_extras):

@@ -39,13 +39,21 @@ def load_work(
     if inspect.isfunction(found):
         if inspect.iscoroutinefunction(found) and not may_be_async:
             raise Invalid(f"{found.__name__} is async; give a plain function that calls it with asyncio.run")
-        signature = inspect.signature(found, follow_wrapped=False)
+        signature = signature_of(found, follow_wrapped=False)
         try:
             signature.bind(None)
         except TypeError:
             takes = ", ".join(signature.parameters)
             raise Invalid(f"{found.__name__} takes ({takes}), and is called with one argument: {argument}") from None
     return found
+
+
+def signature_of(function: Callable[..., Any], **options: Any) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # annotations are lazy, and may name what only a type checker imports
+        import annotationlib
+
+        options["annotation_format"] = annotationlib.Format.FORWARDREF
+    return inspect.signature(function, **options)
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -19,13 +19,12 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
 from covey.client.user_code import describe_error
 from covey.errors import Invalid
 from covey.launchers.logging_setup import LoggerSetup, logger_setups
 from covey.launchers.top_calls import calls_made_here, warn_of_seeds
 from covey.launchers.torch_settings import apply_settings, changed_settings
+from covey.values import by_value
 
 _NAMESPACE = object()  # stands for the receiver's `vars(__main__)`
 _LOOKUPS = frozenset({"globals", "eval", "exec"})  # these reach names that the code does not spell out
@@ -43,7 +42,7 @@ class _Surroundings:
     others: list[str] = field(default_factory=list)  # the definitions to fetch at once, for `_LOOKUPS`
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(by_value.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.globals_ref[id(_namespace())] = _NAMESPACE

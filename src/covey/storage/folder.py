@@ -80,7 +80,11 @@ class Folder(Backend, ForkAware):
 
     def is_missing(self) -> bool:
         with explaining_disk_errors(self.path):
-            return not ((self.path / DATABASE).exists() or self.path.is_file())  # opening explains a file
+            try:
+                (self.path / DATABASE).stat()  # from Python 3.14 on, `exists` takes an unreadable file for none
+            except (FileNotFoundError, NotADirectoryError):
+                return not self.path.is_file()  # opening explains a file
+            return False
 
     def open_existing(self) -> None:
         if self.is_missing():

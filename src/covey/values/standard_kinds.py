@@ -115,10 +115,10 @@ def _locate_in_mapping(value: Mapping[Any, Any], field: int, inner: str) -> str:
 
 
 def _pickle_by_value(value: Any) -> list[Any]:
-    import cloudpickle
+    from covey.values import by_value
 
     try:
-        return [memoryview(cloudpickle.dumps(value, protocol=5))]
+        return [memoryview(by_value.dumps(value))]
     except Exception as error:
         raise Unsupported(f"cannot be pickled: {error}") from error
 

@@ -1,11 +1,10 @@
 """Finds the algorithm that a spec names: a built-in one, an entry point, `module:Class`, or an object."""
 
-import inspect
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from covey.client.user_code import load_function
+from covey.client.user_code import load_function, signature_of
 from covey.errors import Invalid
 from covey.studies.algorithms.auto import Auto
 from covey.studies.algorithms.base import Algorithm, Search
@@ -90,7 +89,7 @@ def _find(name: str, folder: str | None) -> Any:
 
 def _call(factory: Any, name: str, search: Search, settings: dict[str, Any]) -> Any:
     try:
-        inspect.signature(factory).bind(search, **settings)
+        signature_of(factory).bind(search, **settings)
     except TypeError as error:
         raise Invalid(f"the algorithm {name!r} cannot be made from a search and these settings: {error}") from None
     return factory(search, **settings)
