@@ -309,7 +309,7 @@ def _measure(tx: Transaction) -> list[int]:
 def _give_back_pages(tx: Transaction) -> None:
     until = time.monotonic() + SHRINK_SECONDS
     for _ in range(tx.scalar("PRAGMA freelist_count")):
-        tx.column("PRAGMA incremental_vacuum(1)")  # Python would end it after one page, whatever the number
+        tx.tuples("PRAGMA incremental_vacuum(1)")  # Python 3.11 would end it after one page, whatever the number
         if time.monotonic() > until:
             return
 
