@@ -3,11 +3,13 @@
 import errno
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 
+import psutil
 import pytest
 
 import covey
@@ -63,6 +65,32 @@ def test_no_result_is_acknowledged_once_the_files_are_not_in_place(local, folder
     with pytest.raises(covey.Conflict, match="while it was in use"):
         pool.submit([3])
     assert folder.exists() == (how not in ("deleted", "moved"))
+
+
+def test_an_error_in_handing_back_hides_no_ctrl_c(local, folder):
+    def be_interrupted(_):
+        replace(folder)
+        raise KeyboardInterrupt
+
+    pool = local.pool("tasks")
+    pool.submit([1])
+    with pytest.raises(KeyboardInterrupt):
+        pool.work(be_interrupted)
+
+
+def test_a_worker_whose_files_are_not_in_place_ends_all_of_its_processes(local, folder, tmp_path):
+    def hang(place):
+        (tmp_path / f"{os.getpid()}.pid").touch()
+        if place == "last":
+            eventually(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
+            replace(folder)
+        signal.pause()
+
+    pool = local.pool("tasks")
+    pool.submit(["first", "last"])
+    with pytest.raises(covey.Conflict, match="while it was in use"):
+        pool.work(hang, processes=2)
+    assert [psutil.pid_exists(int(file.stem)) for file in tmp_path.glob("*.pid")] == [False, False]
 
 
 def test_looking_at_the_file_keeps_the_lock_that_protects_its_log(local, folder):

@@ -59,13 +59,16 @@ class Heartbeat(ForkAware):
         return holder
 
     def close_lease(self, lease: str, death: str | None = None) -> None:
+        """It raises no `Error`, which would hide a Ctrl-C and cut short its caller's clearing up."""
+
         def close() -> None:
             self._backend.execute(leases.close, leases.Close(lease, death), None, 0)
             self._backend.unguard_lease(lease)
 
         self.holders.pop(lease, None)
         self._due.pop(lease, None)
-        self.see_to(close)
+        with suppress(Error):  # then it lapses
+            self.see_to(close)
 
     def see_to(self, errand: Callable[[], object]) -> None:
         """Do something now or, if the workspace is unavailable, as soon as it is back."""
@@ -85,8 +88,7 @@ class Heartbeat(ForkAware):
         if thread is not None and thread is not threading.current_thread():
             thread.join(timeout=2)
         for lease in list(self.holders):
-            with suppress(Error):  # it lapses by itself
-                self.close_lease(lease)
+            self.close_lease(lease)
             self._backend.unguard_lease(lease)
         self._errands.clear()
         self._backend.close()

@@ -12,7 +12,7 @@ from covey import values
 from covey.client.session import Session
 from covey.client.value_store import ValueStore
 from covey.core import blobs
-from covey.errors import Error, Invalid, NotFound, Unavailable
+from covey.errors import Invalid, NotFound, Unavailable
 from covey.pools import selecting
 from covey.pools.messages import After, NewTask, Receipt, Terms
 from covey.pools.ops import edit as edit_ops
@@ -64,8 +64,7 @@ def _send(session: Session, pool: str, parts: _Spool, terms: Terms, after: After
     try:
         return _submit_in_parts(session, pool, parts, terms, after, lease)
     finally:
-        with suppress(Error):  # then it lapses
-            session.heartbeat.close_lease(lease)
+        session.heartbeat.close_lease(lease)
 
 
 def _mend(session: Session, store: ValueStore, pool: str, uploaded: dict[int, NewTask]) -> None:
