@@ -1,5 +1,6 @@
 """Two actors and two learners. Each version's `meta` lists the items that its batch consumed."""
 
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -22,13 +23,15 @@ def clients(has_server):
 def actor(ws, number):
     exchange = ws.exchange(RUN)
     for _ in until_wound_down():
-        policy = exchange.policy()
+        began, policy = time.time(), exchange.policy()
         note(RUN, "played", version=policy.version, mark=policy.meta["mark"], is_whole=_is_whole(policy))
         toil(0.15)
         marks = [new_mark() for _ in range(3)]
         intend(RUN, "submitting", marks=marks)
-        exchange.submit([(mark, payload(mark)) for mark in marks], policy.version)
-        acknowledge(RUN, "submitted", len(marks), marks=marks)
+        if exchange.submit([(mark, payload(mark)) for mark in marks], policy.version):
+            acknowledge(RUN, "submitted", len(marks), marks=marks)
+        else:  # which only a restore that undid the version excuses
+            note(RUN, "dropped", since=began, marks=marks)
 
 
 def learner(ws, number):
@@ -83,7 +86,9 @@ def check(ws, notes):
     consumed = [item for policy in versions.values() for item in policy.meta["items"]]
     for item in repeated(consumed):
         yield f"twice: item {item} was consumed more than once"
-    if not counts["submitted"] == counts["consumed"] == len(consumed):
+    for each in notes["dropped"]:
+        yield f"lost: the items {each.marks} were dropped"
+    if not counts["submitted"] - counts["dropped"] == counts["consumed"] == len(consumed):
         yield f"lost: the learners consumed {len(consumed)} items, and the counts are {counts}"
     left = set(consumed)
     acknowledged = {each.marks[0] for each in notes["submitted"]}
