@@ -45,8 +45,9 @@ class Heartbeat(ForkAware):
             with self._lock:
                 if self._thread is None:
                     self._closing = threading.Event()
-                    self._thread = threading.Thread(target=self._run, args=[self._closing], name="covey", daemon=True)
-                    self._thread.start()
+                    thread = threading.Thread(target=self._run, args=[self._closing], name="covey", daemon=True)
+                    thread.start()
+                    self._thread = thread  # only now, in case of a Ctrl-C
                     atexit.register(self.close)
 
     def new_lease(self) -> Holder:
