@@ -78,8 +78,9 @@ def federation(ws):
     fed = ws.federation("federation")
     fed.start(sample.weights(0), **sample.FEDERATION)
     with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda name: fed.join(sample.trainer(name), evaluate, name=name), "ab"))
-    assert fed.wait(60).state == "done"
+        clients = threads.map(lambda name: fed.join(sample.trainer(name), evaluate, name=name), "ab")
+        assert fed.wait(60).state == "done"  # in a folder, this is what drives it
+        list(clients)
     assert [fed.weights(number)["bias"][0] for number in range(4)] == sample.SHIFTS
     assert [each.clients for each in fed.rounds()] == [["a", "b"]] * 3
     assert {each.outcome for each in fed.history("a")} == {"counted"}
