@@ -56,11 +56,18 @@ def fuzz(name, seconds):
         grafted = name in OPENERS and chance.random() < 0.7 and graft(name, data, chance, atheris.Mutate)
         return grafted if grafted and len(grafted) <= largest else atheris.Mutate(data, largest)
 
+    def attempt(data):
+        try:
+            TARGETS[name](data)
+        except Exception:
+            signal.setitimer(signal.ITIMER_REAL, 0)  # or libFuzzer's alarm may kill it before the input is saved
+            raise
+
     cap = psutil.Process().memory_info().vms + SPARE_MEMORY
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     flags = [f"-timeout={SECONDS_AN_INPUT}", f"-artifact_prefix={corpus}-"]
     flags += [f"-max_len={max(map(len, SEEDS[name])) + 1000}", "-verbosity=0", "-print_final_stats=1"]
-    atheris.Setup([name, str(corpus), *flags], TARGETS[name], custom_mutator=mutate)
+    atheris.Setup([name, str(corpus), *flags], attempt, custom_mutator=mutate)
     atheris.Fuzz()
 
 

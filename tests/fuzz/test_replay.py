@@ -129,3 +129,8 @@ def test_a_lone_surrogate_in_json_does_not_keep_the_reader_from_being_handed_ove
     line = json.dumps({"\udcff": 1, "a\udcff": {"loss": 2, "epoch": "\udcff", "val_loss": "\udcff"}}) + "\n"
     TARGETS["metric_lines"](line.encode() * 3)
     TARGETS["metric_files"](*TARGETS["metric_files"].inputs(document_of_metrics=[f"[{line * 3}"]))
+
+
+def test_a_unit_of_time_must_have_a_length():
+    with pytest.raises(Invalid, match="damaged"):
+        decode(encode(np.datetime64(1, "2Y")).replace(b"[2Y]", b"[0Y]"))

@@ -42,6 +42,8 @@ def _split_dtype(dtype: np.dtype[Any]) -> Any:
         return dtype.type.__name__
     if dtype.hasobject or dtype.kind not in "biufcmMSUV" or dtype.type in _PLATFORM_SPECIFIC or not dtype.itemsize:
         raise Unsupported(f"has the dtype {dtype}, which has no portable form")
+    if dtype.kind in "mM" and not np.datetime_data(dtype)[1]:  # NumPy makes one, and then cannot convert it
+        raise Unsupported(f"has the dtype {dtype}, whose unit of time has no length")
     if dtype.fields is None or dtype.names is None:
         if dtype.kind not in "iumM" and dtype.type is not np.dtype(dtype.str).type:
             raise Unsupported(f"has the dtype {dtype}, which has no portable form")
