@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+from covey.client.cuda import CudaBroken, tidy_gpus
 from covey.client.notices import notify
 from covey.client.session import Session
 from covey.client.user_code import leave_ctrl_c_to_supervisor, raise_if_interrupt
@@ -76,6 +77,7 @@ class Client:
             with suppress(Missing):  # it was deleted, as the next call will say
                 if isinstance(assignment, Assignment):
                     self._answer(assignment)
+                    tidy_gpus()
                 else:
                     presence = clients_ops.Presence(self._run, join.seats, join.lease)
                     self._session.call(clients_ops.presence, presence, patient=True)
@@ -256,4 +258,5 @@ def _supervise(session: Session, holder: Holder, membership: Membership) -> None
 def _work_in_child(session: Session, holder: Holder, membership: Membership, seat: str) -> None:
     leave_ctrl_c_to_supervisor()
     session.borrow_lease(holder)
-    Client(session, membership, seat).work("done")
+    with suppress(CudaBroken):  # another process takes the seat
+        Client(session, membership, seat).work("done")

@@ -14,6 +14,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from covey.client.cuda import tidy_gpus
 from covey.errors import LeaseLost, Timeout, Unavailable
 from covey.launchers.reservations import Reservation
 from covey.pools.messages import LARGEST_BATCH, REQUEST_BYTES, Claim, Outcome
@@ -71,6 +72,7 @@ class ConcurrentWorker(PoolWorker):
                 return False
             self._collect()
             self.send()
+            tidy_gpus()
             if not self._watch():
                 return False
 
@@ -132,6 +134,7 @@ class ConcurrentWorker(PoolWorker):
         if attempt.error is not None:
             note_failure(outcome, task, attempt.error)
         self.keep(task, outcome, attempt.result)
+        attempt.result = attempt.error = None  # which may hold tensors on a GPU
         if self._unsent_bytes > REQUEST_BYTES or len(self._unsent) == LARGEST_BATCH:
             self.send()
 

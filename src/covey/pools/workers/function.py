@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from covey.client.cuda import CudaBroken, tidy_gpus
 from covey.client.session import Session
 from covey.client.user_code import describe_error, is_async, load_work, raise_if_interrupt
 from covey.client.value_store import ValueStore
@@ -129,6 +130,9 @@ class BatchWorker(ABC):
                 if is_spent := self._workplace.is_spent:
                     return False
             return True
+        except CudaBroken:
+            is_spent = True
+            raise
         finally:
             # Not patient: an interrupt must not wait for a server. Closing the lease hands back the rest.
             with self._lock, suppress(LeaseLost):
@@ -145,6 +149,7 @@ class BatchWorker(ABC):
                 timer.start()
             while task := self._next_task():
                 self._run(task)
+                tidy_gpus()
                 count += 1
         finally:
             if timer:

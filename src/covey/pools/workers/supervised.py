@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from covey.client.cuda import CudaBroken
 from covey.client.session import Session
 from covey.client.user_code import leave_ctrl_c_to_supervisor
 from covey.core.leases import Holder
@@ -42,6 +43,8 @@ class Brief:
             return True
         try:
             return bool(unpack(self.routine)(workplace))
+        except CudaBroken:
+            return False
         except Misplaced:
             if self.admission is None:
                 raise

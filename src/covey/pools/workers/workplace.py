@@ -1,15 +1,19 @@
 """Where a routine runs: a lease, perhaps some GPUs, and a line to whoever supervises it."""
 
+import logging
 import os
 import secrets
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from covey.client.cuda import CudaBroken
 from covey.client.session import Session
 from covey.pools.task import Task
 
 if TYPE_CHECKING:
     from covey.launchers.reservations import Reservation
+
+log = logging.getLogger("covey")
 
 
 class Misplaced(Exception):
@@ -78,16 +82,17 @@ Routine = Callable[[Workplace], bool]
 Admission = Callable[[Workplace], bool]
 
 
-def work_here(session: Session, routine: Routine, elsewhere: Callable[[], int] | None = None) -> int:
-    """Run a routine in this process, or once it is misplaced `elsewhere`. Returns how many tasks it completed."""
+def work_here(session: Session, routine: Routine, elsewhere: Callable[[], int]) -> int:
+    """Run a routine in this process while it can, and then `elsewhere`. Returns how many tasks it completed."""
     # A lease of its own, so that closing it hands back exactly what the routine holds, however it ends.
     workplace = Workplace(session, session.heartbeat.new_lease().lease)
     try:
         routine(workplace)
         return workplace.completed
     except Misplaced:
-        if elsewhere is None:
-            raise
+        pass
+    except CudaBroken as error:
+        log.warning("%s; starting one", error)
     finally:
         workplace.release()
         session.heartbeat.close_lease(workplace.lease)

@@ -62,12 +62,16 @@ def run_trials(
 ) -> None:
     """Without `processes` they run in this one, unless they are to see only some of its GPUs."""
     admission = _admission(choose(launcher))
-    if processes is None and admission is None:
-        work_here(session, routine)
-    else:
+
+    def supervised() -> int:
         from covey.pools.workers.supervisor import supervise
 
-        supervise(session, routine.study, routine, processes or 1, echo=echo, admission=admission)
+        return supervise(session, routine.study, routine, processes or 1, echo=echo, admission=admission)
+
+    if processes is None and admission is None:
+        work_here(session, routine, supervised)
+    else:
+        supervised()
 
 
 class _TrialWorker(BatchWorker):
