@@ -42,7 +42,7 @@ class Collectives:
         dist = self._dist = self._torch.distributed
         if dist.is_initialized():
             raise Invalid("torch.distributed has a default process group already; leave the group that formed it first")
-        _prepare_backend(self._torch, backend, member.local_rank)
+        _prepare_backend(self._torch, backend, member, timeout)
         import_module("covey.values.torch_kinds")  # now, rather than when all wait for the first `restore`
 
         if member.rank == 0:
@@ -93,7 +93,8 @@ class Collectives:
             for group in list(self._dist.distributed_c10d._world.pg_map) if self._is_current() else []:
                 if "gloo" in self._dist.get_backend(group):
                     with suppress(RuntimeError):  # Gloo has no abort, but closes all connections after a timeout
-                        group.recv_anysource([self._torch.empty(1)], _UNUSED_TAG).wait(timedelta(milliseconds=1))
+                        into = self._torch.empty(1, device="cpu")
+                        group.recv_anysource([into], _UNUSED_TAG).wait(timedelta(milliseconds=1))
 
     def close(self) -> None:
         self._closed.set()
@@ -106,7 +107,7 @@ class Collectives:
         return bool(self._dist.is_initialized() and self._dist.group.WORLD is self._world)
 
 
-def _prepare_backend(torch: Any, backend: str, local_rank: int) -> None:
+def _prepare_backend(torch: Any, backend: str, member: "Member", timeout: float | None) -> None:
     names = [part.rpartition(":")[2] for part in str(backend).lower().split(",")]  # as in "cpu:gloo,cuda:nccl"
     if not all(map(torch.distributed.is_backend_available, names)):
         raise Invalid(f"this build of PyTorch has no distributed backend {backend!r:.80}")
@@ -114,7 +115,15 @@ def _prepare_backend(torch: Any, backend: str, local_rank: int) -> None:
         if not torch.cuda.is_available():
             raise Invalid(f"the backend {backend!r} needs a GPU, and PyTorch sees none here")
         # The remainder is for launchers that show each process only its own GPU.
-        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+        torch.cuda.set_device(device := member.local_rank % torch.cuda.device_count())
+        own = getattr(torch.cuda.get_device_properties(device), "uuid", member.rank)  # PyTorch 2.4 has none
+        ranks: dict[str, int] = {}
+        for rank, gpu in enumerate(member.gather(str(own), timeout)):
+            if (first := ranks.setdefault(gpu, rank)) != rank:
+                raise Invalid(
+                    f"NCCL needs a GPU for each member, and ranks {first} and {rank} have the same one; start fewer "
+                    "members on their host, or use the backend 'gloo', which also takes tensors on a GPU"
+                )
 
 
 def _serve_store(dist: Any, host: str) -> Any:

@@ -113,7 +113,7 @@ class Member:
             address: This host's, as the other hosts reach it.
 
         Raises:
-            Invalid: PyTorch lacks that backend, or has a default process group already.
+            Invalid: PyTorch lacks that backend or has a default process group already, or NCCL's members share a GPU.
             MemberLost, Stopped, Timeout: As in `barrier`.
         """
         self._collectives = Collectives(self, backend, timeout, address, elastic=self._elastic)
