@@ -34,9 +34,9 @@ class Batches(torch.utils.data.Sampler[tuple[Ids, int]]):
         self._size = size
         self._shuffle = shuffle
         self._count = len(ids) // size if drop_last else -(-len(ids) // size)
-        self._generator = np.random.default_rng(
-            int(torch.randint(2**62, (), generator=source)) if seed is None else seed
-        )
+        if seed is None:
+            seed = int(torch.randint(2**62, (), generator=source, device=source.device if source else "cpu"))
+        self._generator = np.random.default_rng(seed)
 
     def __len__(self) -> int:
         return self._count
@@ -169,8 +169,8 @@ class AroundPairs(_Sampled):
             excluded[relation] = np.concatenate([excluded.get(relation, positive[:, :0]), positive[::-1]], axis=1)
         labels = {
             "edge_label_index": torch.from_numpy(positions),
-            "edge_label": (torch.arange(pairs.shape[1]) < len(picks)).float(),
-            "input_id": torch.tensor(picks),
+            "edge_label": torch.from_numpy(np.arange(pairs.shape[1]) < len(picks)).float(),
+            "input_id": torch.from_numpy(picks.copy()),
         }
         return self._subgraph(seeds, seed, excluded, {self._relation: labels})
 

@@ -41,7 +41,8 @@ class Embedding(torch.nn.Module):
         self.table = table
         self.timeout = timeout
         self._lr = lr
-        self._anchor = torch.zeros(0, *table.shape[1:], requires_grad=True)  # puts look-ups into autograd's graph
+        # It puts look-ups into autograd's graph.
+        self._anchor = torch.zeros(0, *table.shape[1:], device="cpu", requires_grad=True)
         self._receiver: Callable[[Gradients], None] = _step_at_once  # of the gradients of a completed pass
         self._has_stepped = False
         self._stand_in: StandIn

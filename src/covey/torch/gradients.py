@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
+from covey.client.cuda import gpus_in_use
+
 _RUNS_LATE_HOOKS = torch.__version__ >= "2.5"  # earlier ones ignore a hook that is added while its node runs
 
 
@@ -34,9 +36,11 @@ class StandIn(torch.nn.Parameter):
 
     @classmethod
     def of(cls, rows: Rows | None = None) -> Self:
-        stand_in = cls(torch.zeros(0), requires_grad=False)
+        stand_in = cls(torch.zeros(0, device="cpu"), requires_grad=False)
         if rows is not None:
-            stand_in.ids, stand_in.grad, stand_in._version_at_first = *rows, rows.values._version
+            # `GradScaler` would unscale a gradient on the CPU before its scale has arrived there from the GPU.
+            values = rows.values.cuda(gpus[0]) if (gpus := gpus_in_use()) else rows.values
+            stand_in.ids, stand_in.grad, stand_in._version_at_first = rows.ids, values, values._version
         return stand_in
 
     def changes(self) -> int:

@@ -154,7 +154,7 @@ class _Handle(torch.nn.Parameter):
     __deepcopy__ = None  # type: ignore[assignment]  # a copy is made as a pickle is
 
     def __new__(cls, embedding: Embedding) -> Self:
-        handle: Self = super().__new__(cls, torch.zeros(0), requires_grad=False)
+        handle: Self = super().__new__(cls, torch.zeros(0, device="cpu"), requires_grad=False)
         handle.embedding = embedding
         return handle
 
