@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -215,3 +216,14 @@ def test_a_server_that_is_told_to_stop_ends_its_waiting_calls_and_their_clients_
         ws.pool("p").submit([1])
         ws.pool("p").stop()
         assert waiting.result().state == "stopped"
+
+
+@pytest.mark.slow
+def test_a_server_that_is_told_to_stop_tells_a_slow_caller_to_try_again(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        head = f"POST /v1/pool.submit HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {server.token}\r\n"
+        connection.sendall(f"{head}Expect: 100-continue\r\nContent-Length: 10\r\n\r\n".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        server.process.terminate()
+        assert connection.recv(100).startswith(b"HTTP/1.1 503")
+    assert "Traceback" not in server.process.finish(130).err

@@ -1,5 +1,6 @@
 """The server's ASGI application: every request passes its checks here, and is sent on its way."""
 
+import asyncio
 import time
 
 from covey._version import __version__
@@ -40,7 +41,7 @@ class Front:
         call, started = Call(scope, receive, send), time.monotonic()
         try:
             await self._route(call)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             await call.fail(error)
         self._monitor.record(self._label(call.path), call.status or 0, time.monotonic() - started)
 

@@ -126,8 +126,10 @@ class Call:
             message["headers"] = [*message["headers"], *marks]
         await self._send(message)
 
-    async def fail(self, error: Exception) -> None:
+    async def fail(self, error: BaseException) -> None:
         """Answer with what an exception stands for. One that is not Covey's own is a bug, and is logged."""
+        if isinstance(error, asyncio.CancelledError):
+            error = Unavailable("the server stopped before it had finished this request")
         if not isinstance(error, Error | Pending):
             log.error("%s %.100r failed", self.method, self.path, exc_info=error)
             error = Error(f"the server met an unexpected {type(error).__name__}; its log has the details")

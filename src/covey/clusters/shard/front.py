@@ -64,7 +64,7 @@ class Front:
         call = Call(scope, receive, send)
         try:
             await self._route(call)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             await call.fail(error)
 
     async def _route(self, call: Call) -> None:
