@@ -129,6 +129,19 @@ def test_a_shard_started_by_hand_restarts_and_its_command_finds_the_same_files(w
     assert second.wait(60) == 0
 
 
+@pytest.mark.backends("folder")
+@pytest.mark.slow
+def test_a_shard_that_is_killed_while_it_waits_for_its_rank_is_started_again(ws, own, processes):
+    command = ["shard", "c", "--rank", 0, "--shards", 1, "--data"]
+    first, cluster = processes.covey(*command, "first"), own("c")
+    status_once(cluster, "serving")
+    supervisor = psutil.Process(processes.covey(*command, "second", "--restart").pid)
+    eventually(supervisor.children)[0].kill()
+    eventually(lambda: supervisor.status() == "zombie" or list(processes.folder.glob("second/*")))
+    first.terminate()
+    eventually(lambda: [cluster.shards()[0].pid] == [child.pid for child in supervisor.children()], timeout=20)
+
+
 def test_restart_is_true_or_false_and_needs_a_launcher(ws, folder, caplog):
     with pytest.raises(covey.Invalid, match="restart is True or False, not 'always'"):
         ws.cluster("c").start(restart="always")

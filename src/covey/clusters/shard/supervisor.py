@@ -67,7 +67,7 @@ class Supervisor:
         self._restart = restart
         self._id = secrets.token_hex(16)
         self._child: int | None = None
-        self._was_signalled = False
+        self._was_signalled = self._has_served = False
 
     def fork(self) -> Ward:
         """Returns in each of the shard's processes in turn. The supervisor itself exits as the last of them did."""
@@ -89,6 +89,7 @@ class Supervisor:
             os.close(lifeline)
             code, last_words = self._outlive(child, ward, output)
             os.close(held)
+            self._has_served |= ward.seconds_served > 0
             deaths = 1 if ward.seconds_served > STEADY else deaths + 1
             if self._was_signalled or ward.was_dismissed or not self._goes_on(ward, deaths, code, last_words):
                 sys.exit(code if code >= 0 else 128 - code)
@@ -128,6 +129,7 @@ class Supervisor:
         except Error as error:
             log.debug("the death of %s was not recorded: %s", self._name, error)
             return False
+        is_wanted |= code < 0 and not self._has_served  # the rank may still have been its predecessor's
         if is_wanted and not cannot_start:
             outcome = {"dead": "", "given up": ", and is given up", "restarting": ", and is started again"}[state]
             log.warning("%s %s%s", self._name, describe_exit(code), outcome)
