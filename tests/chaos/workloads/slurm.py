@@ -30,6 +30,7 @@ def submitter(ws, number):
 
 def commander(ws, number):
     on = {"name": "slurm", "status_interval": 1, "workdir": str(Path.cwd().with_name("shared"))}
+    on["setup"] = 'export SUBMITTED=$(date -r "$folder/submitted" +%s.%N)'  # the batch script has set `folder`
     pool.commander(ws, number, RUN, processes=2, on=on)
 
 
