@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import psutil
@@ -67,13 +68,16 @@ def test_no_result_is_acknowledged_once_the_files_are_not_in_place(local, folder
     assert folder.exists() == (how not in ("deleted", "moved"))
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 def test_an_error_in_handing_back_hides_no_ctrl_c(local, folder):
-    def be_interrupted(_):
-        replace(folder)
-        raise KeyboardInterrupt
+    def be_interrupted(number):
+        if number == 20:  # by now it takes them in batches, which a timer hands back
+            replace(folder)
+            eventually(lambda: not any(isinstance(each, threading.Timer) for each in threading.enumerate()))
+            raise KeyboardInterrupt
 
     pool = local.pool("tasks")
-    pool.submit([1])
+    pool.submit(range(40))
     with pytest.raises(KeyboardInterrupt):
         pool.work(be_interrupted)
 

@@ -15,7 +15,7 @@ from covey.client.cuda import CudaBroken, tidy_gpus
 from covey.client.session import Session
 from covey.client.user_code import describe_error, is_async, load_work, raise_if_interrupt
 from covey.client.value_store import ValueStore
-from covey.errors import Invalid, LeaseLost
+from covey.errors import Error, Invalid, LeaseLost
 from covey.pools import rules
 from covey.pools.messages import REQUEST_BYTES, Claim, Outcome, Until, Want
 from covey.pools.ops import finish as finish_ops
@@ -123,20 +123,20 @@ class BatchWorker(ABC):
         return Task(self._workplace.session, self._run_name, self._workplace.lease, claim)
 
     def work(self) -> bool:
-        size, is_spent = 1, False
+        size = 1
         try:
             while claims := self.next_batch(size):
                 size = self._run_batch(claims)
-                if is_spent := self._workplace.is_spent:
-                    return False
-            return True
-        except CudaBroken:
-            is_spent = True
+                if self._workplace.is_spent:
+                    break
+        except BaseException as reason:
+            # An interrupt must not wait for a server, or be hidden by an error. Closing the lease frees the rest.
+            with self._lock, suppress(Error):
+                self._hand_back(patient=isinstance(reason, CudaBroken))
             raise
-        finally:
-            # Not patient: an interrupt must not wait for a server. Closing the lease hands back the rest.
-            with self._lock, suppress(LeaseLost):
-                self._hand_back(patient=is_spent)
+        with self._lock, suppress(LeaseLost):
+            self._hand_back(patient=bool(claims))
+        return not claims
 
     def _run_batch(self, claims: list[Claim]) -> int:
         """Returns how many tasks to ask for next."""
@@ -203,7 +203,7 @@ class BatchWorker(ABC):
 
     def _break_up_batch(self) -> None:
         """One task has turned out slow, so the finished must not wait for it, and other workers may have the rest."""
-        with self._lock, suppress(LeaseLost):
+        with self._lock, suppress(Error):  # the worker's next call meets the same error
             self._hand_back(patient=True)
             if self._running is not None:
                 self._running._send()
