@@ -26,11 +26,13 @@ EXIT_GRACE = 5.0  # for the user's exit handlers
 
 _BOOTSTRAP = """
 import sys
+from contextlib import suppress
 from multiprocessing.connection import Connection
 channel, lifeline = Connection(int(sys.argv[1])), int(sys.argv[2])
-sys.path[:], sys.argv[:] = channel.recv()
-from covey.launchers.child_process import _main
-_main(channel, lifeline)
+with suppress(EOFError):  # the parent has gone already
+    sys.path[:], sys.argv[:] = channel.recv()
+    from covey.launchers.child_process import _main
+    _main(channel, lifeline)
 """
 
 log = logging.getLogger("covey")
