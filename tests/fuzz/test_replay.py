@@ -134,3 +134,8 @@ def test_a_lone_surrogate_in_json_does_not_keep_the_reader_from_being_handed_ove
 def test_a_unit_of_time_must_have_a_length():
     with pytest.raises(Invalid, match="damaged"):
         decode(encode(np.datetime64(1, "2Y")).replace(b"[2Y]", b"[0Y]"))
+
+
+def test_a_history_does_not_make_the_value_of_an_earlier_record_count_again():
+    document = '[{"loss": 0.5},\n {"log": [{"loss": 1}]},' + " " * 100 + '{"other": 2}]'
+    TARGETS["metric_files"](*TARGETS["metric_files"].inputs(document_of_metrics=[document]))

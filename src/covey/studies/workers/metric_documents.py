@@ -89,7 +89,7 @@ class Document:
         return is_new
 
     def _note_inner(self, name: str, key: str) -> None:
-        if self._known.get(name, {}).get("count") == 1:
+        if self._known.get(name, {}).get("count") == 1 and not self._counts[name]:
             self._known[name]["count"] = 0  # a result beside its history has the last word, even if it is unchanged
         if (other := self._place.setdefault("keys", {}).setdefault(name, key)) != key:
             self._reader.doubt(
