@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import covey
-from benchmarks import cluster_work, federations, studies
+from benchmarks import cluster_work, federations, graph_work, studies
 from covey.cli.commands.results import results
 
 CLIENTS, BATCH, STEPS = 2, 32, 3
@@ -40,7 +40,7 @@ def tasks(ws: covey.Workspace, count: int) -> Stages:
 def exports(ws: covey.Workspace, count: int) -> Stages:
     for _ in tasks(ws, count):
         yield PREPARED
-    results("run", "csv")
+    results(["run"], "csv")
     yield Done("export a result", count)
 
 
@@ -62,11 +62,11 @@ def trials(ws: covey.Workspace, count: int, **settings: str) -> Stages:
         **settings,
     }
     ws.study("imports", {**spec, "max_trials": 12}).optimize(train)
-    results("imports", "csv")
+    results(["imports"], "csv")
     yield PREPARED
     assert ws.study("run", {**spec, "max_trials": count}).optimize(train).finished == count
     yield Done("run a trial", count)
-    results("run", "csv")
+    results(["run"], "csv")
     yield Done("export a trial", count)
 
 
@@ -137,11 +137,11 @@ def rows(ws: covey.Workspace, count: int) -> Stages:
 
 def edges(ws: covey.Workspace, count: int) -> Stages:
     (cluster := ws.cluster("run", direct=False)).start(1)
-    rng, nodes = np.random.default_rng(0), count * cluster_work.NODES // cluster_work.EDGES
-    batches = rng.integers(nodes, size=(3 * cluster_work.SAMPLES, cluster_work.SEEDS))
+    rng, nodes = np.random.default_rng(0), count * graph_work.NODES // graph_work.EDGES
+    batches = rng.integers(nodes, size=(6 * graph_work.BATCHES, graph_work.BATCH))
     yield PREPARED
     graph = cluster.graph("graph", (rng.integers(nodes, size=(2, PIECE)) for _ in range(count // PIECE)), nodes)
     yield Done("load 1,000 edges", count / 1000)
     for seeds in batches:
-        graph.sample(seeds, fanouts=cluster_work.FANOUTS)
+        graph.sample(seeds, fanouts=graph_work.FANOUTS)
     yield Done("sample for 1,000 seeds", len(batches))
