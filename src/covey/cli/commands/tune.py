@@ -194,9 +194,8 @@ def _reproducing_command(study: "Study", trial: "TrialRecord", on: str | None) -
 
     spec, saved = study._spec_of(trial), study.checkpoint(trial.number)
     recipe = Recipe(spec, choose(spec.launcher, parse_launcher(on)))
-    reads_variable = (
-        not recipe.takes_folder and isinstance(saved, Path) and any(saved.glob("*"))
-    )  # COVEY_CHECKPOINT_DIR
+    # A script that left files there without being given the folder has read $COVEY_CHECKPOINT_DIR.
+    reads_variable = not recipe.takes_folder and isinstance(saved, Path) and any(saved.glob("*"))
     if recipe.arguments_suffice(trial) and not reads_variable:
         folder = _from_here(study._folder)
         prefix = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
