@@ -130,6 +130,18 @@ def test_a_pattern_is_numbered_by_a_printed_step_and_passes_over_redraws():
     assert read(log, "loss", step="epoch", patterns=[r"error is (?P<loss>\d)"]) == ([(5, 2), (6, 1)], [])
 
 
+@pytest.mark.parametrize(
+    ("pattern", "log"),
+    [
+        (r"stats {d:(?P<loss>\d+)}", "stats {d:7}\n"),
+        (r"loss{s}=(?P<loss>\d)", "loss=1\nloss{s}=7\n"),
+        (r"\{e}\\{e}[{]\N{EQUALS SIGN}{2}x{,1}(?P<loss>\d{1,2})", "{e}\\{e}{==7\n"),
+    ],
+)
+def test_a_brace_in_a_pattern_means_what_it_does_to_python(pattern, log):
+    assert read(log, "loss", patterns=[pattern]) == ([(1, 7)], [])
+
+
 def test_a_line_on_which_a_pattern_backtracks_is_skipped_and_named():
     spec = spec_for("loss", patterns=[r"^(a|aa)+= (?P<loss>\S+)"])
     reports, (notice,) = read_log(spec, b"a" * 90 + b"!= 1\naa= 2\n")

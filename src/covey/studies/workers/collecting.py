@@ -27,6 +27,8 @@ _MISSING = {"", "NA", "N/A", "None", "null"}  # cells of a table
 _LOOSE = "\n"  # is added to a name whose value followed it without `=` or `:`
 _CUT_NAME = re.compile(r"\S{1,256}: *\Z")
 _WRAPPED_VALUE = re.compile(r" {20,}+[-0-9]")
+# Patterns are written for `re`, where a brace that begins no count is text. `regex` would read it as fuzzy matching.
+_ESCAPE_OR_BRACE = re.compile(r"(\\N\{|\\.)|\{(?![0-9,]+\})", re.DOTALL)
 
 
 class Reader:
@@ -233,4 +235,4 @@ class Reader:
 def _compiled(pattern: str) -> "regex.Pattern[str]":
     import regex  # unlike `re`, it has a time limit
 
-    return regex.compile(pattern)
+    return regex.compile(_ESCAPE_OR_BRACE.sub(lambda match: match[1] or r"\{", pattern))
