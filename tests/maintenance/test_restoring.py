@@ -149,3 +149,45 @@ def test_a_learner_does_not_take_anothers_version_for_its_own_forgotten_one(fold
         with pytest.raises(covey.LeaseLost, match="another learner has published a version 1 of its own"):
             learner.publish({"w": np.ones(1)})
         assert learner.publish(learner.latest().weights) == 2
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_learner_that_the_backup_never_knew_goes_on_unless_it_was_replaced(
+    folder, ws, tmp_path, monkeypatch, is_replaced
+):
+    ws.exchange("rl", capacity=1).publish({"w": np.zeros(1)})
+    back_up(ws._session.backend, tmp_path / "copy")
+    with covey.connect(folder) as later, covey.connect(tmp_path / "copy") as copy, monkeypatch.context() as patches:
+        learner = later.exchange("rl", capacity=1)
+        assert [learner.publish({"w": np.ones(1)}) for _ in range(3)] == [2, 3, 4]
+        patches.setattr(later._session, "backend", copy._session.backend)
+        if is_replaced:
+            assert copy.exchange("rl").publish({"w": np.full(1, 5.0)}) == 2
+            with pytest.raises(covey.LeaseLost, match="another has published version 2"):
+                learner.publish({"w": np.ones(1)})
+            learner.latest()
+        assert learner.publish({"w": np.ones(1)}) == 2 + is_replaced
+
+
+@pytest.mark.parametrize("republished", [0, 2])
+def test_a_replay_counts_the_rows_of_an_undone_version_under_the_last_that_it_has(
+    folder, ws, tmp_path, monkeypatch, republished
+):
+    learner, actor = ws.exchange("dqn", replay=9), ws.exchange("dqn")
+    learner.publish({"w": np.zeros(1)})
+    back_up(ws._session.backend, tmp_path / "copy")
+    assert [learner.publish({"w": np.ones(1)}) for _ in range(2)] == [2, 3]
+    actor.policy()
+    with covey.connect(tmp_path / "copy") as copy, monkeypatch.context() as patches:
+        for _ in range(republished):
+            copy.exchange("dqn").publish({"w": np.full(1, 5.0)})
+        patches.setattr(ws._session, "backend", copy._session.backend)
+        for version in (0, 1, 2, 3):
+            actor.extend({"given": np.array([version])}, version)
+        actor.extend({"given": np.array([-1])}, actor.policy().version)
+
+        sample = copy.exchange("dqn").sample(200, seed=0)
+        stored = dict(zip(sample.columns["given"].tolist(), sample.versions.tolist(), strict=True))
+        assert stored == {0: 0, 1: 1, 2: 1, 3: 1, -1: 1 + republished}
+        (notice,) = copy.exchange("dqn").status().notices
+        assert "a version that a restore has undone" in notice

@@ -18,6 +18,7 @@ def _after_lapse(tx: Transaction, lapsed: leases.Lapsed) -> None:
 def _after_restore(tx: Transaction, restored: restores.Restored) -> None:
     buffer_ops.end_batches(tx, restored)
     replay_ops.end_copies(tx, restored)
+    learners.note_restore(tx)
 
 
 EXCHANGES = Feature(

@@ -21,6 +21,7 @@ from covey.exchanges.columns import PRIORITY_BYTES, row_bytes
 from covey.exchanges.ops import replay as replay_ops
 from covey.exchanges.ops.members import Part
 from covey.exchanges.ops.replay import CHUNKS_IN_WINDOW, MOST_CHUNKS
+from covey.exchanges.policy import Downloader
 
 if TYPE_CHECKING:
     from covey.exchanges.numerics.rows import Rows
@@ -43,6 +44,7 @@ class ReplayCalls(RunHandle):
     """The part of `Exchange` that is for off-policy learning."""
 
     _part: Part
+    _downloader: Downloader
     _attend: Callable[[Part, TimeLimit], None]
     _window: int | None = None
     _follower: "Follower | None" = None
@@ -82,6 +84,7 @@ class ReplayCalls(RunHandle):
         time_limit, session, rows = TimeLimit(timeout), self._session, Rows(columns, priorities)
         request = checked(replay_ops.Extend, run=self.name, version=version, columns=rows.columns, parts=[])
         request.has_priorities = priorities is not None
+        request.seen = self._downloader.seen_from(request.version)
 
         def send(store: ValueStore) -> replay_ops.Extended:
             window = self._window or session.wait(replay_ops.window, RunRequest(self.name), time_limit.left)

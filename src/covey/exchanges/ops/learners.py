@@ -5,6 +5,8 @@ from covey.core.operations import Transaction
 from covey.core.runs import Run
 from covey.errors import LeaseLost
 
+UNKNOWN = ""  # in place of a lease: the learners that began after a backup was taken, and so lapsed at its restore
+
 
 def enrol(tx: Transaction, run_id: int, lease: str) -> None:
     """Have a lapse of this lease remembered. A lease that is renewed afterwards shows no trace of it."""
@@ -18,6 +20,15 @@ def note_lapse(tx: Transaction, event: leases.Lapsed) -> None:
            SET lapsed_at = (SELECT version FROM exchange_ledgers WHERE run_id = exchange_learners.run_id)
            WHERE lease_id = :lease AND lapsed_at IS NULL""",
         lease=event.lease,
+    )
+
+
+def note_restore(tx: Transaction) -> None:
+    tx.execute(
+        """INSERT INTO exchange_learners (lease_id, run_id, lapsed_at)
+           SELECT :unknown, run_id, version FROM exchange_ledgers WHERE TRUE
+           ON CONFLICT (lease_id, run_id) DO UPDATE SET lapsed_at = excluded.lapsed_at""",
+        unknown=UNKNOWN,
     )
 
 
@@ -36,10 +47,13 @@ def require_standing(tx: Transaction, run: Run, lease: str, seen: int | None, ne
     key = {"lease": lease, "run_id": run.id}
     its_row = "lease_id = :lease AND run_id = :run_id"
     enrol(tx, run.id, lease)
-    if (lapsed_at := tx.scalar(f"SELECT lapsed_at FROM exchange_learners WHERE {its_row}", **key)) is None:
+    if seen is not None and seen > newest:  # a restore has undone it, and the numbers since are being given out again
+        sql = "SELECT min(lapsed_at) FROM exchange_learners WHERE lease_id IN (:lease, :unknown) AND run_id = :run_id"
+        since = tx.scalar(sql, **key, unknown=UNKNOWN)
+    elif tx.scalar(f"SELECT lapsed_at FROM exchange_learners WHERE {its_row}", **key) is None:
         return
-    # If a restore has undone the version that it saw, those numbers are being given out again.
-    since = seen if seen is None or seen <= newest else lapsed_at
+    else:
+        since = seen
     sql = """SELECT max(version) FROM exchange_versions
              WHERE run_id = :run_id AND version > :since AND publisher != :lease"""
     if since is not None and (other := tx.scalar(sql, **key, since=since)):

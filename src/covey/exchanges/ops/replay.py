@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from covey.core import blobs, leases, restores
+from covey.core import blobs, leases, notices, restores
 from covey.core.blobs import Stored
 from covey.core.operations import Id, Key, Pending, Role, RunRequest, Transaction, operation
 from covey.core.rows import insert_row
@@ -14,13 +14,19 @@ from covey.errors import Conflict, Invalid, LeaseLost, NotFound
 from covey.exchanges import rules
 from covey.exchanges.columns import MOST_COLUMNS, PRIORITY_BYTES, SPAN, Column, refuse_others, row_bytes
 from covey.exchanges.ops import learners
-from covey.exchanges.ops.state import State
+from covey.exchanges.ops.state import Seen, State
 from covey.exchanges.rules import Count
 
 MOST_CHUNKS = 20_000
 CHUNKS_IN_WINDOW = 8  # at least, since a chunk stays until its last row has left
 SMALL_CHUNK = 16 << 10  # later rows are added to such a chunk, which would waste much of a database page
 PAGE = 64  # chunks, each of 64 KiB at most unless it is a blob
+
+UNDONE = notices.Notice(
+    "undone version",
+    "some rows were played with a version that a restore has undone, and count as the last one before it; "
+    "have the actors load `policy()` again",
+)
 
 _decode_columns = msgspec.json.Decoder(list[Column]).decode
 
@@ -55,6 +61,7 @@ class Extend(RunRequest):
     parts: Annotated[list[Part], Meta(max_length=MOST_CHUNKS)]
     has_priorities: bool = False
     skipped: Annotated[int, Meta(ge=0, le=rules.LARGEST_COUNT)] = 0  # earlier rows, which `parts` push out at once
+    seen: Seen | None = None
 
 
 class Extended(Struct):
@@ -68,8 +75,7 @@ def extend(tx: Transaction, request: Extend) -> Extended:
     with State.changing(tx, request.run) as exchange:
         run, ledger, window = exchange.run, exchange.ledger, exchange.require_replay()
         run.refuse_if_stopped()
-        if request.version > ledger.version:
-            raise Invalid(f"{run.name!r} has no version {request.version}: the newest is {ledger.version}")
+        version = _known_version(tx, exchange, request)
         if log := find_log(tx, run.id):
             refuse_others(run.name, _decode_columns(log.columns), request.columns)
         if size := _checked_size(request, window):
@@ -78,7 +84,7 @@ def extend(tx: Transaction, request: Extend) -> Extended:
             if log is None:
                 columns = msgspec.json.encode(request.columns).decode()
                 insert_row(tx, run, "exchange_replays", columns=columns, epoch=0, sampled=0)
-            _append(tx, exchange, request, most_rows=window // CHUNKS_IN_WINDOW)
+            _append(tx, exchange, request, version, most_rows=window // CHUNKS_IN_WINDOW)
             rules.count_submission(ledger, size, tx.now)
             ledger.buffered = min(window, ledger.submitted)
             ledger.dropped = ledger.submitted - ledger.buffered
@@ -86,6 +92,18 @@ def extend(tx: Transaction, request: Extend) -> Extended:
                 sql = "DELETE FROM exchange_chunks WHERE run_id = :run_id AND stop <= :start RETURNING data_blob"
                 blobs.discard(tx, tx.column(sql, run_id=run.id, start=ledger.dropped))
     return Extended(run.id, ledger.submitted)
+
+
+def _known_version(tx: Transaction, exchange: State, request: Extend) -> int:
+    """Rows outlive the weights that played them, but must not pass for the work of others with the same number."""
+    run, newest = exchange.run, exchange.ledger.version
+    if request.seen and exchange.has_undone(request.version, request.seen):
+        notices.add(tx, run.id, UNDONE)
+        sql = "SELECT max(version) FROM exchange_versions WHERE run_id = :run_id AND published <= :seen"
+        return tx.scalar(sql, run_id=run.id, seen=request.seen.published) or 0
+    if request.version > newest:
+        raise Invalid(f"{run.name!r} has no version {request.version}: the newest is {newest}")
+    return request.version
 
 
 def _checked_size(request: Extend, window: int) -> int:
@@ -100,12 +118,12 @@ def _checked_size(request: Extend, window: int) -> int:
     return request.skipped + size
 
 
-def _append(tx: Transaction, exchange: State, request: Extend, most_rows: int) -> None:
+def _append(tx: Transaction, exchange: State, request: Extend, version: int, most_rows: int) -> None:
     start = stop = exchange.ledger.submitted + request.skipped
     chunks: list[tuple[Any, ...]] = []
     for part in request.parts:
         stop += part.size
-        span = SPAN.pack(part.size, request.version, request.has_priorities)
+        span = SPAN.pack(part.size, version, request.has_priorities)
         chunks.append((stop, part.size, span, *blobs.adopt(tx, request.run, part.rows)))
     stop, size, span, data, blob = chunks[0]
     if blob is None and len(data) < SMALL_CHUNK:
