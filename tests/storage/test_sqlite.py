@@ -157,6 +157,18 @@ def test_the_database_and_its_log_shrink_after_a_deletion(local, folder, created
     assert local._session.backend.engine.transact(lambda tx: tx.scalar("PRAGMA auto_vacuum")) == 2
 
 
+def test_the_upkeep_shrinks_no_file_while_its_rows_are_still_going(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "queue.db")) as file:
+        file.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; CREATE TABLE items (data)")
+    with closing(sqlite.SQLiteDatabase(tmp_path / "queue.db", lambda runs: None)) as database:
+        database.transact(lambda tx: tx.insert_many("items", {}, ["data"], [*zip(bulk())]), writes=True)
+        assert not database.shrink(at_once=False)
+        for last in (100, 200):
+            database.transact(lambda tx, last=last: tx.execute(f"DELETE FROM items WHERE rowid <= {last}"), writes=True)
+            assert not database.shrink(at_once=False)
+        assert database.shrink(at_once=False)
+
+
 @pytest.mark.slow
 def test_a_server_shrinks_its_database(server, served):
     served.pool("tasks").submit(bulk())

@@ -75,7 +75,7 @@ class Engine:
             more = self._collect_files()
             # The search reads every blob's row, so a workspace with many looks less often.
             self._collect_at = 0 if more else started + max(COLLECTION_INTERVAL, 50 * (time.monotonic() - started))
-            if self.database.shrink():
+            if self.database.shrink(at_once=False):
                 self._collect_at = 0
 
     def enforce_deadlines(self) -> None:
@@ -95,7 +95,7 @@ class Engine:
 
     def collect(self) -> bool:
         """Give back some of the space of what was deleted. Returns whether more may be waiting."""
-        return self._collect_files() | self.database.shrink()
+        return self._collect_files() | self.database.shrink(at_once=True)
 
     def _collect_files(self) -> bool:
         more = self.collect_blobs()

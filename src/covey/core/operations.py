@@ -160,8 +160,11 @@ class Database(ABC):
     def close(self) -> None:
         """Drop the connections. A later transaction opens new ones."""
 
-    def shrink(self) -> bool:
-        """Give some unused space back, unless the database sees to that itself. Returns whether there may be more."""
+    def shrink(self, *, at_once: bool) -> bool:
+        """Give some unused space back, unless the database sees to that itself. Returns whether there may be more.
+
+        Unless `at_once`, it leaves that to a later call while the unused space is still growing.
+        """
         return False
 
 

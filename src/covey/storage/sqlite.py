@@ -137,6 +137,7 @@ class SQLiteDatabase(Database, ForkAware):
         self._brand: int | None = None
         self._verified: tuple[int, int] | None = None  # how the file stood when it last had that brand
         self._may_rebuild = True
+        self._spare: int | None = None  # the free pages at the last look
         self.watch_forks()
 
     def transact(self, work: Callable[[Transaction], T], *, writes: bool) -> T:
@@ -185,9 +186,11 @@ class SQLiteDatabase(Database, ForkAware):
             )
         self._brand, self._verified = brand, changed
 
-    def shrink(self) -> bool:
+    def shrink(self, *, at_once: bool) -> bool:
         spare, pages, page_size, is_incremental = self.transact(_measure, writes=False)
-        is_shrinking = bool(is_incremental) and spare > max(SPARE_PAGES, pages // 20)
+        # Shrinking moves the newest pages to the front, which is wasted on a queue that is being drained.
+        is_due, self._spare = at_once or self._spare is None or spare <= self._spare, spare
+        is_shrinking = is_due and bool(is_incremental) and spare > max(SPARE_PAGES, pages // 20)
         if is_shrinking:
             self.transact(_give_back_pages, writes=True)
         elif not is_incremental and spare > max(SPARE_PAGES, pages // 4):
