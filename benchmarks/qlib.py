@@ -1,6 +1,7 @@
 """`create_task` and `run_task` in a folder workspace, beside Qlib's own on MongoDB. Qlib takes minutes."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -28,13 +29,19 @@ def compare(count: int) -> dict[str, dict[str, float]]:
     from covey.compat import qlib as ours
     from covey.compat.qlib import connection
 
-    with tempfile.TemporaryDirectory() as folder:
-        connection.configure(folder)  # `install` would replace Qlib's
-        with connection.workspace() as ws:
-            ws.runs()  # creates the database, as starting MongoDB does
-            covey = timed(ours, count)
+    def turn() -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as folder:
+            connection.configure(folder)  # `install` would replace Qlib's
+            with connection.workspace() as ws:
+                ws.runs()  # creates the database, as starting MongoDB does
+                return timed(ours, count)
+
+    # Qlib's minutes even out the machine's slow spells, and Covey's seconds would not.
+    turns = [turn(), turn()]
     with qlib_on_mongodb() as theirs:
-        return {"covey": covey, "qlib": timed(theirs, count)}
+        qlib = timed(theirs, count)
+    turns += [turn(), turn()]
+    return {"covey": {call: statistics.mean(each[call] for each in turns) for call in qlib}, "qlib": qlib}
 
 
 def timed(module: ModuleType, count: int) -> dict[str, float]:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import psutil
@@ -25,6 +26,7 @@ from tests.support.server import Server
 
 FACTOR = 10
 LEVEL = 1.5  # the most that a figure may rise and still count as level
+MOST_TURNS, REPEAT_SECONDS = 5, 25
 
 
 class Workload(NamedTuple):
@@ -57,11 +59,21 @@ def measure(names: list[str] | None = None) -> Iterator[Row]:
     for name in names or WORKLOADS:
         workload = WORKLOADS[name]
         sizes = workload.size, FACTOR * workload.size
-        (few, little), (many, much) = (run_json(sys.executable, "-m", __spec__.name, "--probe", name, n) for n in sizes)
+        (few, little), (many, much) = _medians(name, sizes)
         where, against = f"{sizes[1]:,} {workload.of}", f"{sizes[0]:,}"
         for unit, seconds in many.items():
             yield Row(f"{where}: {unit}", "µs", 1e6 * seconds, against, 1e6 * few[unit], at_most=LEVEL)
         yield Row(f"{where}: peak memory", "MB", much, against, little, at_most=workload.memory)
+
+
+def _medians(name: str, sizes: tuple[int, int]) -> Iterator[tuple[dict[str, float], float]]:
+    """A short run is at the mercy of the machine, so it is repeated, with the sizes taking turns."""
+    turns, until = [], time.monotonic() + REPEAT_SECONDS
+    while len(turns) < MOST_TURNS and time.monotonic() < until:
+        turns.append([run_json(sys.executable, "-m", __spec__.name, "--probe", name, size) for size in sizes])
+    for runs in zip(*turns, strict=True):
+        seconds, peaks = zip(*runs, strict=True)
+        yield {unit: median(each[unit] for each in seconds) for unit in seconds[0]}, median(peaks)
 
 
 def probe(workload: Workload, size: int) -> tuple[dict[str, float], float]:
