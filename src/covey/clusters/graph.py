@@ -9,7 +9,7 @@ import numpy as np
 from covey.client.time_limit import TimeLimit
 from covey.clusters.numerics.arrays import GivenIds, Ids, TensorLike, checked_ids, distinct, like
 from covey.clusters.numerics.partitions import Share
-from covey.clusters.numerics.sampling import Draw
+from covey.clusters.numerics.sampling import LARGEST_FANOUT, Draw
 from covey.clusters.sharded import Layout, Sharded
 from covey.clusters.specs import GraphSpec
 from covey.clusters.workers.hops import Expansion, expand
@@ -18,8 +18,6 @@ from covey.errors import Invalid
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-LARGEST_FANOUT = 1 << 20
 
 
 class Graph(Sharded[GraphSpec]):

@@ -1,6 +1,5 @@
 """The handle of a sharded table."""
 
-import math
 from typing import TYPE_CHECKING, Any, SupportsFloat, overload
 
 import numpy as np
@@ -104,7 +103,7 @@ class Table(Sharded[TableSpec]):
         if (optimizer := self._spec.optimizer) is None:
             raise Invalid(f"table {self.name!r} has no optimizer; create it with optimizer={{'name': 'sgd', ...}}")
         everyone = optimizers.counts_steps(optimizer)
-        self._write(b"step", ids, gradients, "gradients", timeout, everyone, lr=checked_rate(lr))
+        self._write(b"step", ids, gradients, "gradients", timeout, everyone, lr=optimizers.checked_rate(lr))
 
     def _write(
         self, verb: bytes, ids: Any, rows: Any, what: str, timeout: float | None, everyone: bool = False, **more: Any
@@ -162,11 +161,3 @@ def _read_all(nearby: Nearby, partition: Partition, ids: Ids) -> Array | None:
 
 def _picked(rows: Array, share: Share) -> Array:
     return rows[share.picks] if isinstance(share.picks, slice) else rows.take(share.picks, axis=0)
-
-
-def checked_rate(lr: Any) -> float | None:
-    if lr is None:
-        return None
-    if not (hasattr(lr, "__float__") and getattr(lr, "shape", ()) == () and 0 <= float(lr) < math.inf):
-        raise Invalid(f"lr must be a number, zero or more, not {lr!r:.80}")
-    return float(lr)

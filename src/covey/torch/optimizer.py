@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import distributed
 
-from covey.clusters.table import checked_rate
+from covey.clusters.numerics.optimizers import checked_rate
 from covey.errors import Error, Invalid
 from covey.torch.embedding import Embedding, Gradients, accumulate, require_finite
 from covey.torch.gradients import Rows

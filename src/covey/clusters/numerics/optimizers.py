@@ -1,14 +1,25 @@
 """Sparse updates as pure functions, with the arithmetic of PyTorch's `SGD`, `Adagrad` and `SparseAdam`."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from covey.clusters.numerics.arrays import Array, Ids, run_starts
 from covey.clusters.specs import Adagrad, Adam, Optimizer, Sgd, TableSpec
+from covey.errors import Invalid
 
 _STATES = {type(None): 0, Sgd: 0, Adagrad: 1, Adam: 2}
+
+
+def checked_rate(lr: Any) -> float | None:
+    if lr is None:
+        return None
+    with suppress(TypeError, ValueError, OverflowError):
+        if hasattr(lr, "__float__") and getattr(lr, "shape", ()) == () and 0 <= float(lr) < math.inf:
+            return float(lr)
+    raise Invalid(f"lr must be a number, zero or more, not {lr!r:.80}")
 
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

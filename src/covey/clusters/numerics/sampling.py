@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from covey.clusters.numerics.arrays import Array, Ids, counting, scrambled
 
+LARGEST_FANOUT = 1 << 20
 LARGEST_FLOYD = 48  # Floyd's method is quadratic in the fan-out; past this, sorting all of a node's edges is faster
 
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)

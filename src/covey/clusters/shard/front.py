@@ -103,9 +103,9 @@ class Front:
         match verb, served, values.decode(body):
             case "ready", _, _:
                 await outcome(self.setup, wait, f"{self._name} to finish its setup")
-            case "sync", _, dict(arguments):
+            case "sync", _, dict(arguments) if type(build := arguments.get("build", False)) is bool:
                 self._services.forget_datasets()
-                syncing = begin(self._holdings.sync(bool(arguments.get("build"))))
+                syncing = begin(self._holdings.sync(build))
                 await outcome(syncing, wait, f"{self._name} to build its files")
             case "open", ServedTable() | ServedGraph() as either, _:
                 result = either.describe()
@@ -124,7 +124,7 @@ class Front:
 
     async def _sample(self, arguments: object, wait: float) -> tuple[Any, ...]:
         match arguments:
-            case int(dataset), places, (int(), int(), int(), _, _, *rest) as draw, excluded if len(rest) < 2:
+            case int(dataset), places, draw, excluded:
                 if isinstance(graph := await self._holdings.get(dataset, wait), ServedGraph):
                     return await graph.sample(places, draw, excluded)
         raise Invalid("these are not the arguments of sample")

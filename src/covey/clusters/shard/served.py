@@ -14,9 +14,9 @@ from covey.clusters.ops.datasets import Dataset
 from covey.clusters.shard.journal import Ticket
 from covey.clusters.shard.rows import Rows
 from covey.clusters.shard.waiting import in_thread
-from covey.clusters.specs import GraphSpec, TableSpec
+from covey.clusters.specs import MOST_ROWS, GraphSpec, TableSpec
 from covey.core.operations import Pending
-from covey.errors import Unavailable
+from covey.errors import Invalid, Unavailable
 from covey.storage.disk import explaining_disk_errors
 from covey.transport import wire
 from covey.transport.asgi import Call
@@ -65,11 +65,23 @@ class ServedGraph(Served):
         return sampling.degrees(self._graph, self._checked(places), outgoing)
 
     async def sample(self, places: Any, draw: Any, excluded: Any = None) -> tuple[Any, ...]:
-        places, draw = self._checked(places), sampling.Draw(*draw)
+        places, draw = self._checked(places), self._checked_draw(draw)
+        if excluded is not None:
+            excluded = checked_ids(excluded, MOST_ROWS, "excluded")  # a type may have more nodes than this relation
+            if excluded.ndim != 2 or len(excluded) != 2:
+                raise Invalid(f"excluded must have two rows, not the shape {excluded.shape}")
         nodes = self._partition.ids_at(self._rank, places)
         work = partial(sampling.sample, self._graph, places, nodes, draw, excluded)
         is_small = not draw.reads_all_edges and draw.fanout <= SMALL_DRAW // (len(places) + 1)
         return tuple(work() if is_small else await in_thread(work))
+
+    def _checked_draw(self, given: object) -> sampling.Draw:
+        match given:
+            case int(fanout), int(seed), int(hop), bool(replace), bool(weighted), *rest:
+                is_within = -1 <= fanout <= sampling.LARGEST_FANOUT and 0 <= seed < 2**64 and 0 <= hop < 2**32
+                if is_within and (not weighted or len(self._graph.weights) == len(self._graph.sources)):
+                    return sampling.Draw(fanout, seed, hop, replace, weighted, any(each is True for each in rest))
+        raise Invalid(f"{given!r:.80} is not a way to draw from {self.dataset}")
 
 
 class _Pull:
@@ -120,7 +132,7 @@ class ServedTable(Served):
         places, dtype = self._checked(places), self._values.dtype
         shape = (len(places), *self._values.shape[1:])
         rows = checked_rows(rows, shape, dtype if verb == "push" else optimizers.working_dtype(dtype))
-        work = partial(self._rows.write, verb, ticket, places, rows, None if lr is None else float(lr))
+        work = partial(self._rows.write, verb, ticket, places, rows, optimizers.checked_rate(lr))
         async with self._writing(wait):
             while self._pulls:
                 self._pulls.pop().detach()
