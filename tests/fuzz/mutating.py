@@ -8,6 +8,7 @@ import msgspec
 
 from tests.fuzz.seeds import SEEDS
 from tests.fuzz.targets.messages import messages, upload
+from tests.fuzz.targets.shard import ROUTES
 from tests.fuzz.targets.stored import framed
 
 _EDGES = [None, True, 0, 1, -1, 10**9, 2**31, 2**63 - 1, -(2**63), 1e308, float("nan"), "", "\0", "9" * 12, [], {}]
@@ -48,13 +49,29 @@ def _open_json(data):
     return json.loads(data), lambda tree: json.dumps(tree).encode()
 
 
+def _open_request(data):
+    name, _, body = data.partition(b"\n")
+    tree, close = _open_json(body)
+    return tree, lambda tree: name + b"\n" + close(tree)
+
+
+def _open_for_shard(data):
+    if ROUTES[data[0] % len(ROUTES)].startswith("pull"):
+        return None, None
+    tree, close = _open_value(data[1:])
+    return tree, lambda tree: data[:1] + close(tree)
+
+
 # Each gives an input's tree, and the function that turns a tree into an input again.
 OPENERS = {
     "values": _open_value,
     "weights": _open_weights,
     "where": _open_json,
     "specs": _open_json,
+    "frozen": _open_json,
     "messages": _open_message,
+    "requests": _open_request,
+    "shard": _open_for_shard,
 }
 
 

@@ -1,6 +1,8 @@
 """Well-formed inputs of every shape, from which the fuzzer starts."""
 
 import json
+import random
+import struct
 from collections import OrderedDict
 from datetime import datetime
 
@@ -15,8 +17,10 @@ from covey.values.weights_header import DTYPES
 from tests.fuzz import seed_files
 from tests.fuzz.targets import TARGETS
 from tests.fuzz.targets.messages import WEIGHTS, federations
+from tests.fuzz.targets.shard import ROUTES
 from tests.fuzz.targets.stored import framed
 from tests.pools.test_filters import CASES
+from tests.server.samples import OPERATIONS, sample
 from tests.values.samples import EVERYTHING
 
 _WEIGHTS = [
@@ -81,9 +85,36 @@ _MESSAGES = TARGETS["messages"].inputs(
     ],
 )
 
+_FROZEN = [
+    [{"base": {"a": 1, "b": {"0": 2.5}, "note": "text"}, "head": {"w": 3}, "empty": {}}, ["base.*"], []],
+    [{"a.b": 1, "a": {"b": 2, "c": [1]}, "1": {"x": None}, "n": 4}, ["a.b"], ["a.c", "1", "[n]"]],
+]
+_SPANS = [struct.pack("<BBf", *each) for each in [(3, 1, 0.5), (40, 2, -1), (0, 3, 0), (7, 0, 3e38), (1, 1, 1e-45)]]
+
+_WRITE = {"places": np.array([3, 0, 3]), "rows": np.ones((3, 2), "f4")}
+_DRAWS = [(2, np.arange(3), (2, 7, 0, replace, not replace, True), np.array([[1], [0]])) for replace in (False, True)]
+_TO_A_SHARD = {
+    "pull/1": np.array([2, 0]).tobytes(),
+    "push/1": encode(_WRITE),
+    "add/1": encode({"places": [1], "rows": [[1, 2.5]]}),
+    "step/1": encode({**_WRITE, "lr": 0.1}),
+    "degrees/2": encode({"places": np.arange(2), "outgoing": True}),
+    "sample/2": encode({"places": np.arange(2), "draw": (-1, 0, 1, False, False)}),
+    "sample": encode({"draws": [*_DRAWS, (2, [0], (1, 0, 0, False, False), None)]}),
+    "sync": encode({"build": True}),
+}
+
 SEEDS = {
     "values": [data for data in map(encode, EVERYTHING) if len(data) < 4096] + [encode([b"x" * 16_384])],
     "weights": [b"".join(encode_weights(each)) for each in _WEIGHTS] + [_FROM_ANOTHER_PROGRAM],
+    "frozen": [json.dumps(each).encode() for each in _FROZEN],
+    "chunks": [b"\1" + b"".join(_SPANS), b"\n".join(bytes([first]) + _SPANS[first % 5] for first in (0, 3, 250, 2, 4))],
+    "requests": [
+        f"{name}\n{json.dumps(sample(operation, chance))}".encode()
+        for name, operation in OPERATIONS.items()
+        for chance in (None, random.Random(name))
+    ],
+    "shard": [bytes([ROUTES.index(route)]) + body for route, body in _TO_A_SHARD.items()],
     "metric_lines": [line.encode() for line in _LINES],
     "where": [text.encode() for where, _, _ in CASES if len(text := prepare(where)) < 500]
     + [b'{"a": {"$gt": {"$date": "2020-01-31T00:00+01:00"}}, "b": {"$in": [NaN, [{"c": 1e999}]]}}'],

@@ -16,6 +16,7 @@ from covey.values.unprojecting import unproject
 from covey.values.weights import decode_weights
 from tests.fuzz.seeds import SEEDS
 from tests.fuzz.targets import TARGETS
+from tests.fuzz.targets.shard import ROUTES
 from tests.fuzz.targets.stored import framed
 
 
@@ -139,3 +140,26 @@ def test_a_unit_of_time_must_have_a_length():
 def test_a_history_does_not_make_the_value_of_an_earlier_record_count_again():
     document = '[{"loss": 0.5},\n {"log": [{"loss": 1}]},' + " " * 100 + '{"other": 2}]'
     TARGETS["metric_files"](*TARGETS["metric_files"].inputs(document_of_metrics=[document]))
+
+
+def sampling(draw=(2, 0, 0, False, False), excluded=None):
+    return "sample", {"draws": [(2, np.arange(2), draw, excluded)]}
+
+
+@pytest.mark.parametrize(
+    ("route", "arguments"),
+    [
+        sampling((2, -1, 0, False, False)),
+        sampling((2, 0, -2, False, False)),
+        sampling((2**62, 0, 0, True, False)),
+        sampling((2, 0, 0, np.ones(2), False)),
+        sampling(excluded="none"),
+        sampling(excluded=np.zeros((1, 2), int)),
+        sampling(excluded=np.zeros((2, 1))),
+        ("step/1", {"places": [0], "rows": np.ones((1, 2)), "lr": "high"}),
+        ("step/1", {"places": [0], "rows": np.ones((1, 2)), "lr": 10**400}),
+        ("sync", {"build": np.ones(2)}),
+    ],
+)
+def test_a_shard_refuses_arguments_that_no_client_of_ours_would_send(route, arguments):
+    assert TARGETS["shard"](bytes([ROUTES.index(route)]) + encode(arguments)) == 400

@@ -31,14 +31,14 @@ class OneOf:
 
 
 def scratch_file(name, content):
-    path = _scratch() / name
+    path = scratch_folder() / name
     path.unlink(missing_ok=True)  # some file systems flush a file that is written over
     path.write_bytes(content)
     return path
 
 
 @cache
-def _scratch():
+def scratch_folder():
     folder = tempfile.mkdtemp(prefix="covey-fuzz-")
     atexit.register(shutil.rmtree, folder)
     return Path(folder)
