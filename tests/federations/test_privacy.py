@@ -191,6 +191,23 @@ def test_a_central_evaluate_sees_only_stored_models_even_when_it_fails(ws):
 
 
 @in_a_folder
+def test_a_backup_made_during_an_evaluation_has_that_model_and_what_it_cost(ws, tmp_path):
+    def evaluate(weights, round):
+        if round.number == 2:
+            back_up(ws._session.backend, tmp_path / "copy")
+        return {"score": 1}
+
+    fed = ws.federation("f")
+    fed.run(zeros(), rounds=2, clients=["a"], privacy=PRIVACY, evaluate=evaluate, simulate=stepping)
+    with covey.connect(tmp_path / "copy") as copy:
+        copy.pool("work begins").submit([1])
+        restored = copy.federation("f")
+        assert (restored.status().state, len(restored.rounds())) == ("failed", 1)
+        assert (restored.weights(2)["w"] == fed.weights()["w"]).all()
+        assert restored.status().details["epsilon"] == pytest.approx(closed_form(2.0, 2))
+
+
+@in_a_folder
 def test_a_restored_private_federation_refuses_to_train_on(ws, tmp_path):
     fed = simulate(ws, zeros(), stepping, 2, privacy=PRIVACY)
     fed.start(rounds=3)

@@ -3,6 +3,7 @@
 Every driver draws its own noise, so a round that was released twice shows as two different models.
 """
 
+import itertools
 from contextlib import suppress
 from functools import partial
 
@@ -19,7 +20,7 @@ NOISE, DELTA, ROUNDS = 4.0, 1e-5, 12
 
 
 def _epsilon(rounds):
-    return dp_accounting.get_epsilon_gaussian(NOISE / rounds**0.5, DELTA)
+    return dp_accounting.get_epsilon_gaussian(NOISE / rounds**0.5, DELTA) if rounds else 0.0
 
 
 def create(ws):
@@ -72,14 +73,14 @@ def check(ws, notes):
     runs = {run.name: run for run in ws.runs() if run.name.startswith(RUN)}
     restores, models = records.read(records.RESTORES)["restored"], {}
     for name, run in runs.items():
-        rounds = ws.federation(name).rounds()
-        models |= {
-            (name, number): ws.federation(name).weights(number)["w"].tolist() for number in range(len(rounds) + 1)
-        }
-        if not np.allclose([each.epsilon for each in rounds], [_epsilon(count + 1) for count in range(len(rounds))]):
+        rounds, stored = ws.federation(name).rounds(), list(_models(ws.federation(name)))
+        models |= {(name, number): model for number, model in enumerate(stored)}
+        released = len(stored) - 1  # a restore may have ended the run while its last model was being evaluated
+        shown = [each.epsilon for each in rounds] + [run.details["epsilon"]]
+        if not np.allclose(shown, [_epsilon(count) for count in [*range(1, len(rounds) + 1), released]]):
             yield f"lost: the ε of {name!r} does not count each of its rounds"
-        if len(rounds) > ROUNDS:
-            yield f"twice: {name!r} released {len(rounds)} rounds, on a budget for {ROUNDS}"
+        if released > ROUNDS:
+            yield f"twice: {name!r} released {released} rounds, on a budget for {ROUNDS}"
         if len(rounds) < ROUNDS and not any(run.created < each.at for each in restores):
             yield f"stuck: {name!r} is {run.state} after {len(rounds)} rounds: {run.reason}"
     for each in notes["released"] + notes["acknowledged"]:
@@ -87,3 +88,9 @@ def check(ws, notes):
             yield f"twice: round {each.round} of {each.name!r} was released with a model that is not the stored one"
         elif any(runs[each.name].created < restore.at < each.since for restore in restores):
             yield f"twice: {each.name!r} went on after a restore had forgotten what it spent"
+
+
+def _models(federation):
+    with suppress(covey.NotFound):
+        for number in itertools.count():
+            yield federation.weights(number)["w"].tolist()
