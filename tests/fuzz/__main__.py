@@ -1,6 +1,9 @@
 """Coverage-guided fuzzing of Covey's own parsers, each in a process with limited memory.
 
 What it learns stays in `.fuzz/`, and so does each input that breaks a target. Add that to `test_replay.py`.
+
+atheris leaks the result of each comparison of arrays, so `chunks` reaches the limit after some 100,000 inputs. Give it
+three minutes at a time: the next run goes on from what the last has learnt.
 """
 
 import argparse
